@@ -1,0 +1,1 @@
+"""Turns, session actors and the pool of agent processes."""

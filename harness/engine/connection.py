@@ -1,0 +1,258 @@
+"""A session's private line to the agent. Nothing else sends or receives its messages."""
+
+import functools
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import trio
+
+from ..errors import AgentUnavailable, HarnessError, LimitExceeded
+from ..events import Completed, Failed, StopReason
+from ..host.requests import Host
+from ..host.turn import SessionOwner
+from ..limits import OPEN_REQUESTS
+from ..wire import messages
+from ..wire.codec import Json
+from ..wire.rpc import INTERNAL_ERROR, Reply, Request, RequestError
+from .options import Negotiator
+from .process import AgentProcess
+from .services import Services, logger
+from .tool_calls import FINISHED
+from .turn import Outcome, TurnState
+from .updates import Updates
+
+_STOP_REASONS = {reason.value: reason for reason in StopReason}
+
+
+class AgentConnection:
+    """The methods that are not async are safe to call from any task, the reader included."""
+
+    process: AgentProcess  # Set by the pool, along with `seated`.
+    seated = False
+    id: str | None = None
+    prompted: TurnState | None = None  # The turn whose prompt is unanswered: the session is busy.
+    idle_since: float | None = None
+    has_context = False  # Whether the conversation has had a finished turn.
+    evicted = False
+
+    def __init__(
+        self,
+        services: Services,
+        owner: SessionOwner,
+        options: Negotiator,
+        wake_actor: Callable[[], None],
+    ) -> None:
+        self.principal = owner.principal
+        self.options = options
+        self.updates = Updates(services, options)
+        self.wake_actor = wake_actor
+        self._services = services
+        self._host = Host(services.settings, owner)
+        self._adapter = services.runtime.adapter(services.settings, self.updates.receive)
+        self.on_update: Callable[[Json], None] = (
+            self._adapt_update if self._adapter else self.updates.receive
+        )
+        self._requests: set[Request] = set()
+        self._prompt_id = 0
+        self._prompted_at = 0.0
+
+    @property
+    def movable(self) -> bool:
+        """Whether the conversation could go on in another process."""
+        if not self.has_context or not (info := self.process.info):
+            return True
+        return any(map(info.agent_capabilities.offers, ("session/resume", "session/load")))
+
+    @property
+    def must_leave(self) -> bool:
+        return self.process.link.broken or bool(
+            self.process.error or (self.evicted and self.movable)
+        )
+
+    def evict(self) -> None:
+        """Ask the session to give up its seat, once no turn is running."""
+        self.evicted = True
+        self.wake_actor()
+
+    async def open(self, method: str, params: Json, replay_to: TurnState | None = None) -> None:
+        """Create, load or resume the session."""
+
+        def on_result(result: Json) -> None:
+            # In the reader, because updates follow the answer in the same read.
+            self.updates.finish()
+            self.updates.turn = None
+            state = messages.read(result, messages.SessionState)
+            if self.id is None and not state.session_id:
+                raise AgentUnavailable(f"the agent answered {method} without a session id")
+            self.options.absorb(state)
+            if self.id is None and state.session_id:
+                self._listen(state.session_id)
+                for update in self.process.early_updates(state.session_id):
+                    self.on_update(update)
+            if self._adapter:
+                try:
+                    self._adapter.opened(result)
+                except HarnessError:
+                    raise
+                except Exception:
+                    logger.exception("a runtime's adapter failed on an opened session")
+
+        if "sessionId" in params:
+            self._listen(params["sessionId"])
+        if replay_to and replay_to.outcome is None:
+            self.updates.begin(replay_to, replaying=True)
+        try:
+            await self.process.request(method, params, on_result)
+        except BaseException:
+            self.hang_up()
+            raise
+
+    async def request(self, method: str, params: Json) -> Json:
+        return await self.process.request(method, {"sessionId": self.id, **params})
+
+    def hang_up(self) -> None:
+        """Hear nothing more of this session, and stop waiting for its prompt's answer."""
+        self.updates.turn = None
+        if self.id is not None:
+            self.process.stop_listening(self.id)
+            self.id = None
+        if turn := self.prompted:
+            self.process.peer.forget(self._prompt_id)
+            self.prompted = None
+            turn.cancel("the client was closed")
+            if not turn.released.is_set():
+                turn.release()
+
+    def _listen(self, session_id: str) -> None:
+        self.process.listen(session_id, self)
+        self.id = session_id
+
+    # A turn.
+
+    def prompt(self, turn: TurnState, blocks: list[Json]) -> bool:
+        """Send a prompt and deliver what follows. False if it is certain that nothing was sent."""
+        process = self.process
+        if self._adapter:
+            blocks = self._adapter.prompt(blocks)
+        params = {"sessionId": self.id, "prompt": blocks}
+        self._prompt_id = process.peer.call("session/prompt", params, self._on_answer)
+        if process.link.broken:
+            process.peer.forget(self._prompt_id)
+            return False
+        self.prompted = turn
+        self.idle_since = None
+        self._prompted_at = time.monotonic()
+        self.updates.begin(turn)
+        turn.holder = self._on_turn_end
+        if turn.watched:
+            turn.heard()
+            if turn.observer:
+                turn.observe(turn.observer.prompted, self.id, self.options.configuration)
+        return True
+
+    def send_cancel(self) -> None:
+        params = {"sessionId": self.id}
+        self.process.peer.send({"jsonrpc": "2.0", "method": "session/cancel", "params": params})
+
+    def _on_turn_end(self, turn: TurnState) -> None:
+        self.updates.turn = None
+        if self.prompted is turn:
+            self.send_cancel()
+            turn.cancel_sent_at = trio.current_time()
+            turn.scope.cancel()
+        for request in self._requests:
+            request.cancel()
+
+    def _on_answer(self, reply: Reply) -> None:
+        turn = self.prompted
+        assert turn
+        if self._adapter:
+            try:
+                reply = self._adapter.answer(reply)
+            except Exception:
+                logger.exception("a runtime's adapter failed on an answer")
+        self.prompted = None
+        if turn.outcome is not None:
+            if self._services.runtime.session_variable:
+                self._end_commands(turn)
+            return turn.release()
+        self.updates.finish()
+        if isinstance(reply, HarnessError):
+            return turn.fail(reply)
+        self.has_context = True
+        answer = messages.read(reply, messages.Answer)
+        completed = Completed(
+            _STOP_REASONS.get(answer.stop_reason, answer.stop_reason), answer.usage
+        )
+        if outcome := self._review(turn, completed) if turn.review else completed:
+            turn.settle(outcome)
+
+    def _review(self, turn: TurnState, completed: Completed) -> Outcome | None:
+        """None if the turn goes on with a further prompt, so that no other can come between."""
+        assert turn.review
+        assert turn.text is not None
+        try:
+            verdict = turn.context.copy().run(turn.review, turn.text.decode(), completed)
+            if not isinstance(verdict, list) or turn.outcome:
+                return None if isinstance(verdict, list) else verdict
+            if not self.prompt(turn, verdict):
+                return Failed(AgentUnavailable("the agent ended before its answer was repaired"))
+        except HarnessError as error:
+            return Failed(error)
+        turn.text.clear()
+        return None
+
+    def _end_commands(self, turn: TurnState) -> None:
+        variable, link = self._services.runtime.session_variable, self.process.link
+        if variable and self.id and any(c.status not in FINISHED for c in turn.tool_calls.values()):
+            span = (self._prompted_at, time.monotonic())
+            self._services.start_soon(
+                functools.partial(link.end_commands, variable, self.id, *span)
+            )
+
+    def _adapt_update(self, update: Json) -> None:
+        assert self._adapter
+        turn = self.updates.turn
+        if turn:
+            turn.heard()
+        try:
+            self._adapter.update(update)
+        except HarnessError as error:
+            if turn:
+                error.args = tuple(self._services.secrets(list(error.args)))
+                turn.fail(error)
+        except Exception:
+            logger.exception("a runtime's adapter failed on an update")
+
+    # The agent's requests.
+
+    def on_request(self, request: Request) -> None:
+        turn = self.updates.turn if self.prompted else None
+        if turn and len(self._requests) >= OPEN_REQUESTS:
+            turn.fail(LimitExceeded(f"the agent has over {OPEN_REQUESTS} requests open"))
+        if turn is None or turn.outcome or self._is_about_an_old_call(request):
+            return request.cancel()
+        self._requests.add(request)
+        turn.start_task(functools.partial(self._serve, turn, request), request.scope)
+
+    def _is_about_an_old_call(self, request: Request) -> bool:
+        with suppress(KeyError, TypeError):
+            return self.updates.is_old(request.params["toolCall"]["toolCallId"])
+        return False
+
+    async def _serve(self, turn: TurnState, request: Request) -> None:
+        try:
+            await trio.lowlevel.checkpoint_if_cancelled()
+            params = request.params
+            if self._adapter:
+                params = self._adapter.request(request.method, params)
+            request.answer(await self._host.answer(turn, request.method, params))
+        except RequestError as error:
+            request.refuse(error.code, str(error))
+        except Exception:
+            logger.exception("answering %s failed", request.method)
+            request.refuse(INTERNAL_ERROR, "Internal error")
+        finally:
+            self._requests.discard(request)
+            request.cancel()

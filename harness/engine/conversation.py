@@ -1,0 +1,310 @@
+"""A session's conversation, and how it is attached to a process. Only its actor calls this."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+import trio
+
+from ..errors import (
+    AgentError,
+    AgentUnavailable,
+    AtCapacity,
+    AuthRequired,
+    ConnectionLost,
+    HarnessError,
+    SessionBusy,
+    SessionLost,
+    UnsupportedOperation,
+)
+from ..events import Completed, StopReason
+from ..info import Operation, Session
+from ..wire import messages
+from ..wire.codec import Json
+from .connection import AgentConnection
+from .options import NO_SELECTION, Negotiator
+from .pool import ProcessPool
+from .services import Services, logger
+from .turn import TurnState
+
+if TYPE_CHECKING:
+    from .store import Store
+
+_REATTACH_TRIES = 3  # Where the agent dies or hangs on a reattach, and does not refuse it.
+_CLAIM_POLL_SECONDS = 0.1
+
+
+class Key(NamedTuple):
+    """What tells sessions apart. A throwaway session has no name."""
+
+    scope: str
+    principal: str | None
+    name: str | None
+
+
+class Errand(TurnState):
+    """A place in a session's line that sends no prompt: it opens, loads, resumes or forks."""
+
+    session: Session
+    forked_id: str
+
+    def __init__(self, timeout: float, operation: Operation | None, id: str | None = None) -> None:
+        super().__init__([], NO_SELECTION, timeout)
+        self.operation = operation
+        self.id = id
+
+
+class Conversation:
+    wake_actor: Callable[[], None]
+    connection: AgentConnection | None = None
+    id: str | None = None
+    info: Session | None = None  # As of the last time that it was attached.
+
+    _has_context = False
+    _lost: SessionLost | None = None  # Not yet told to anyone.
+    _failed_reattaches = 0
+    _claimed = False
+    _recorded: str | None = None
+
+    def __init__(
+        self,
+        services: Services,
+        pool: ProcessPool,
+        store: "Store | None",
+        key: Key,
+        holder_of: Callable[[str], "Conversation | None"],
+    ) -> None:
+        self.key = key
+        self.name, self.principal = key.name, key.principal
+        self._services = services
+        self._pool = pool
+        self._store = store if key.name else None
+        self._holder_of = holder_of
+        self._originals: dict[str, str] = {}
+        self._servers: list[Json] = []
+        self._idle_since = trio.current_time()
+
+    @property
+    def running_turn(self) -> TurnState | None:
+        return self.connection.updates.turn if self.connection else None
+
+    @property
+    def expires_at(self) -> float:
+        if self.name and (self.id or self._lost):
+            return self._idle_since + self._services.settings.pool.session_ttl
+        return -math.inf
+
+    def describe(self) -> Session | None:
+        if self.name and self.id and (connection := self.connection):
+            title, usage = connection.updates.title, connection.updates.usage
+            self.info = Session(
+                self.name,
+                self.principal,
+                self.id,
+                connection.options.configuration,
+                title or (self.info.title if self.info else None),
+                *((usage.context_used, usage.context_size) if usage else ()),
+            )
+        return self.info if self.id else None
+
+    def went_idle(self) -> None:
+        self._idle_since = trio.current_time()
+        if (connection := self.connection) and not connection.prompted:
+            connection.idle_since = self._idle_since
+            if connection.process.retired:
+                self._pool.review(connection.process)
+            self._pool.rebalance()
+
+    async def prepare(self, turn: TurnState) -> AgentConnection | None:
+        """Make the session ready for a turn's prompt. None if there is no prompt to send."""
+        if self.connection:
+            self.connection.idle_since = None
+            self.connection.options.settled = None
+        wanted_id = turn.id if isinstance(turn, Errand) else None
+        if not await self._claim(turn, wanted_id):
+            return None
+        if isinstance(turn, Errand) and turn.id:
+            await self._adopt(turn, turn.id)
+        elif not self.connection and not self._lost:
+            await self._attach(turn)
+        if self._lost and turn.outcome is None:
+            # Told once, and only to a turn that is still there to hear it.
+            lost, self._lost = self._lost, None
+            turn.fail(lost)
+            await self._record()
+        if not (connection := self.connection):
+            return None
+        if turn.outcome is None and (turn.blocks or wanted_id):
+            await self._record()
+        await connection.options.apply(turn.selection, connection.request)
+        if isinstance(turn, Errand):
+            await self._finish(turn, connection)
+        return connection
+
+    async def detach(self) -> None:
+        """Close the session on its process, and give up the seat."""
+        connection, id = self.connection, self.connection and self.connection.id
+        closed = trio.Event()
+        if connection and id and self._send_close(connection, closed.set):
+            self.abandon()
+            with trio.move_on_after(self._services.settings.cancel_grace):
+                await closed.wait()
+            if not closed.is_set():
+                connection.process.retired = True  # It may still hold the session.
+                self._pool.review(connection.process)
+        self.abandon()
+
+    def poison(self) -> None:
+        """Leave a process that will not answer a prompt, without waiting for anything."""
+        assert self.connection
+        self.connection.process.retired = True
+        self._send_close(self.connection, lambda: None)
+        self.abandon()
+
+    def abandon(self) -> None:
+        self.describe()
+        connection, self.connection = self.connection, None
+        if connection:
+            self._has_context = connection.has_context
+            self._unseat(connection)
+
+    async def end(self, *, forget: bool) -> None:
+        await self.detach()
+        if self._store and self._claimed:
+            try:
+                await self._store.release(self.key, self, forget=forget and bool(self.id))
+            except HarnessError as error:
+                logger.error("session %r could not be released: %s", self.name, error)
+
+    async def _claim(self, turn: TurnState, wanted_id: str | None) -> bool:
+        """Take the name from the store, waiting while another program has it."""
+        if not self._store or (self._claimed and not wanted_id):
+            return True
+        while not (claim := await self._store.claim(self.key, self, wanted_id)).granted:
+            turn.obstacle = SessionBusy(f"session {self.name!r} is open in another program")
+            with turn.bind(trio.move_on_at(turn.patience)) as waiting:
+                await trio.sleep(_CLAIM_POLL_SECONDS)
+            if waiting.cancelled_caught:
+                turn.fail(turn.obstacle)
+                return False
+        turn.obstacle = None
+        if not self._claimed:
+            self._claimed = True
+            self.id = self._recorded = claim.conversation
+            self._has_context = bool(self.id)
+        return True
+
+    async def _record(self) -> None:
+        if self._store and self._recorded != self.id:
+            await self._store.record(self.key, self, self.id)
+            self._recorded = self.id
+
+    async def _attach(self, turn: TurnState, operation: Operation | None = None) -> None:
+        services = self._services
+        options = Negotiator(services, self._originals)
+        connection = AgentConnection(services, self, options, self.wake_actor)
+        turn.obstacle = AtCapacity("the pool has no room for another session: see `Pool`")
+        try:
+            with turn.bind(trio.move_on_at(turn.patience)):
+                await self._pool.seat(connection)
+            if not connection.seated:
+                return turn.fail(turn.obstacle)
+            turn.obstacle = None
+            capabilities = await connection.process.started()
+            if operation:
+                require(services, capabilities, operation)
+            self._servers = await services.mcp.acquire(self, capabilities)
+            if operation:
+                replay_to = turn if operation is Operation.LOAD else None
+                await connection.open(operation, self._params(sessionId=self.id), replay_to)
+            elif self.id:
+                await self._reattach(connection, capabilities)
+            if not connection.id and not self._lost:
+                await connection.open("session/new", self._params())
+                self.id, self.info = connection.id, None
+        finally:
+            if connection.id:
+                connection.has_context = self._has_context
+                self.connection = connection
+            elif connection.seated:
+                self._unseat(connection)
+
+    async def _reattach(self, connection: AgentConnection, offered: messages.Capabilities) -> None:
+        why = f"{self._services.runtime.id} can neither resume nor load a session"
+        for operation in filter(offered.offers, (Operation.RESUME, Operation.LOAD)):
+            try:
+                await connection.open(operation, self._params(sessionId=self.id))
+            except AuthRequired:
+                raise
+            except (AgentError, AgentUnavailable, ConnectionLost) as error:
+                why = f"{operation} failed: {error}"
+                if not isinstance(error, AgentError):
+                    self._failed_reattaches += 1
+                    if self._failed_reattaches < _REATTACH_TRIES:
+                        raise
+                    break
+            else:
+                self._failed_reattaches = 0
+                return
+        if self._has_context:
+            self._lost = SessionLost(f"the conversation of session {self.name!r} is lost: {why}")
+        self.id, self._has_context, self._failed_reattaches = None, False, 0
+        self._originals.clear()
+
+    async def _adopt(self, errand: Errand, id: str) -> None:
+        """Put a stored conversation under this name."""
+        has_context = self.connection.has_context if self.connection else self._has_context
+        if self.id not in (None, id) and has_context:
+            raise SessionBusy(f"session {self.name!r} holds another conversation: close it first")
+        if self._holder_of(id) not in (None, self):
+            raise SessionBusy(f"conversation {id!r} is open under another name: close that first")
+        before, self.id = (self.id, has_context), id
+        try:
+            await self.detach()
+            self._has_context = True
+            await self._attach(errand, errand.operation)
+        finally:
+            if self.connection:
+                self._lost = None
+            else:
+                self.id, self._has_context = before
+
+    async def _finish(self, errand: Errand, connection: AgentConnection) -> None:
+        if errand.operation is Operation.FORK and errand.outcome is None:
+            require(self._services, await connection.process.started(), Operation.FORK)
+            result = await connection.request(Operation.FORK, self._params())
+            if not (id := messages.read(result, messages.SessionState).session_id):
+                raise AgentError("the agent answered session/fork without a session id")
+            errand.forked_id = id
+            # Its own actor opens it afresh, wherever the pool seats it.
+            if (await connection.process.started()).offers(Operation.CLOSE):
+                await connection.process.request(Operation.CLOSE.value, {"sessionId": id})
+        if session := self.describe():
+            errand.session = session
+        errand.settle(Completed(StopReason.END_TURN))
+
+    def _params(self, **more: object) -> Json:
+        services = self._services
+        params = {"cwd": services.workspace, "mcpServers": self._servers, **more}
+        return services.runtime.session_params(services.settings, params)
+
+    def _send_close(self, connection: AgentConnection, on_answer: Callable[[], None]) -> bool:
+        process = connection.process
+        if process.info and process.info.agent_capabilities.offers(Operation.CLOSE):
+            with suppress(HarnessError):
+                params = {"sessionId": connection.id}
+                process.peer.call(Operation.CLOSE, params, lambda _: on_answer())
+                return True
+        return False
+
+    def _unseat(self, connection: AgentConnection) -> None:
+        connection.hang_up()
+        self._services.mcp.release(self)
+        self._pool.leave(connection)
+
+
+def require(services: Services, offered: messages.Capabilities, operation: Operation) -> None:
+    if not offered.offers(operation):
+        message = f"{services.runtime.id} does not offer {operation}"
+        raise UnsupportedOperation(message, operation.value)

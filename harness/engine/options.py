@@ -1,0 +1,161 @@
+"""Brings a session's model, mode and provider to what a turn asks for."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TypeAlias
+
+import attrs
+
+from ..errors import AgentError, AuthRequired, UnsupportedOption
+from ..events import ConfigOption
+from ..info import Configuration, Resolution
+from ..wire import messages
+from ..wire.codec import Json
+from .services import Services, logger
+
+Selection: TypeAlias = tuple[str | None, str | None, str | None]
+"""A turn's own provider, model and mode."""
+
+NO_SELECTION: Selection = (None, None, None)
+_ORDER = ("provider", "model", "mode")  # A change of provider resets the model.
+
+Request: TypeAlias = Callable[[str, Json], Awaitable[Json]]
+
+
+@attrs.define
+class _Control:
+    """The agent's way to set one option."""
+
+    method: str
+    params: Json
+    value_key: str
+    current: str | None
+    offered: dict[str, str]
+
+
+class Negotiator:
+    """One session's options on one process.
+
+    `originals` holds what an option was before a turn overrode it. It belongs to the
+    conversation, since some agents keep an override across a load.
+    """
+
+    def __init__(self, services: Services, originals: dict[str, str]) -> None:
+        self.settled: Selection | None = None  # A turn that asks for this needs no change.
+        self._services = services
+        self._originals = originals
+        self._controls: dict[str, _Control] = {}
+        self._resolutions: dict[str, Resolution] = {}
+
+    @property
+    def configuration(self) -> Configuration:
+        controls = self._controls.items()
+        return Configuration(
+            dict(self._resolutions),
+            {name: control.current for name, control in controls if control.current},
+            {name: tuple(control.offered) for name, control in controls},
+        )
+
+    def absorb(self, state: messages.SessionState) -> None:
+        """Take in what the agent says of its options."""
+        self.settled = None
+        if modes := state.modes:
+            offered = {mode.id: mode.name for mode in modes.available_modes}
+            control = _Control("session/set_mode", {}, "modeId", modes.current_mode_id, offered)
+            self._controls["mode"] = control
+        if models := state.models:
+            offered = {model.model_id: model.name for model in models.available_models}
+            control = _Control("session/set_model", {}, "modelId", models.current_model_id, offered)
+            self._controls["model"] = control
+        # Sorted so that the option named "model" wins over another of that category.
+        for option in sorted(state.config_options or (), key=lambda option: option.id in _ORDER):
+            name = option.id if option.id in _ORDER else option.category
+            if name in _ORDER and isinstance(option.current_value, str):
+                self._controls[name] = _Control(
+                    "session/set_config_option",
+                    {"configId": option.id},
+                    "value",
+                    option.current_value,
+                    _choices(option.options),
+                )
+
+    def mode_changed(self, mode_id: str) -> None:
+        self.settled = None
+        if control := self._controls.get("mode"):
+            control.current = mode_id
+
+    async def apply(self, selection: Selection, request: Request) -> None:
+        """Raises `UnsupportedOption`, unless the settings say to go on without."""
+        self.settled = None
+        settings = self._services.settings
+        provider = settings.provider
+        provider_id = provider.id if provider and not provider.base_url else None
+        standing = (provider_id, settings.model, settings.mode)
+        for name, override, setting in zip(_ORDER, selection, standing, strict=True):
+            control = self._controls.get(name)
+            if override and control and control.current:
+                self._originals.setdefault(name, control.current)
+            requested = override or setting
+            if not (requested and await self._resolve(name, requested, request)):
+                if not requested:
+                    self._resolutions.pop(name, None)
+                if control and name in self._originals:
+                    await self._set(name, self._originals[name], request)
+            if not override:
+                self._originals.pop(name, None)
+        self.settled = selection
+
+    async def _resolve(self, name: str, requested: str, request: Request) -> bool:
+        runtime, settings = self._services.runtime, self._services.settings
+        control = self._controls.get(name)
+        offered = control.offered if control else {}
+        value = control and runtime.match_option(settings, name, requested, offered)
+        problem = f"{runtime.id} does not offer the {name} {requested!r}"
+        if control and value:
+            try:
+                await self._set(name, value, request)
+            except AuthRequired:
+                raise
+            except AgentError as error:
+                problem = f"{runtime.id} refused the {name} {requested!r} ({error})"
+            else:
+                applied = self._controls[name].current
+                self._resolutions[name] = Resolution(name, requested, applied, control.method)
+                return True
+        problem += f"; it offers {', '.join(offered)}" if offered else f"; it lists no {name}s"
+        if settings.on_unsupported == "fail":
+            raise UnsupportedOption(problem, name, list(offered))
+        unsupported = Resolution(name, requested, control.current if control else None, None)
+        if settings.on_unsupported == "warn" and self._resolutions.get(name) != unsupported:
+            logger.warning("%s", problem)
+            self._services.notice(problem)
+        self._resolutions[name] = unsupported
+        return False
+
+    async def _set(self, name: str, value: str, request: Request) -> None:
+        control = self._controls[name]
+        if control.current != value:
+            result = await request(control.method, control.params | {control.value_key: value})
+            self._controls[name].current = value
+            self.absorb(messages.read(result, messages.SessionState))
+
+
+def public_options(options: Iterable[messages.Option]) -> tuple[ConfigOption, ...]:
+    return tuple(
+        ConfigOption(
+            option.id,
+            option.name,
+            option.category,
+            option.current_value if isinstance(option.current_value, str | bool) else None,
+            tuple(_choices(option.options)),
+        )
+        for option in options
+    )
+
+
+def _choices(choices: Iterable[messages.Choice]) -> dict[str, str]:
+    return {
+        choice.value: choice.name
+        for group in choices
+        for choice in group.options or [group]
+        if choice.value is not None
+    }

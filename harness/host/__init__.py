@@ -1,0 +1,1 @@
+"""What we answer for the agent: permissions, files, terminals and MCP servers."""

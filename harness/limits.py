@@ -1,0 +1,18 @@
+"""The stated limits. Passing one is a `LimitExceeded` for the turn or process concerned."""
+
+MIB = 1024 * 1024
+
+MESSAGE_BYTES = 64 * MIB
+"""One message, in either direction."""
+
+TURN_BYTES = 64 * MIB
+"""One turn's undelivered events, with their overhead, or its collected text."""
+
+UNSENT_BYTES = 256 * MIB
+"""What may queue for a process that is not reading."""
+
+OPEN_REQUESTS = 1000
+"""An agent's unanswered requests in one turn."""
+
+LIST_PAGES = 10_000
+"""The pages of an agent's session list."""

@@ -1,0 +1,30 @@
+"""One file for each agent: how to launch it, and its quirks."""
+
+import importlib
+import os
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from ..settings import StrPath
+from .argv import ArgvRuntime
+from .base import Runtime
+
+Agent: TypeAlias = str | Sequence[StrPath] | Runtime
+
+NAMED = {"opencode": "OpenCode"}
+"""The agents known by name. Each is a class in the module of that name, imported when used."""
+
+
+def resolve(agent: Agent) -> Runtime:
+    if isinstance(agent, Runtime):
+        return agent
+    if isinstance(agent, Sequence) and not isinstance(agent, str | bytes):
+        return ArgvRuntime(agent)
+    if isinstance(agent, str) and agent in NAMED:
+        runtime: Runtime = getattr(importlib.import_module(f".{agent}", __name__), NAMED[agent])()
+        return runtime
+    shown = repr(os.fspath(agent)) if isinstance(agent, str | os.PathLike) else type(agent).__name__
+    raise ValueError(
+        f"unknown agent {shown:.60}: use one of {', '.join(NAMED)}, "
+        "or give its command as a list, such as ['my-agent', '--acp']"
+    )

@@ -1,0 +1,27 @@
+"""Any agent that speaks ACP on its standard streams."""
+
+import os
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+from .. import servers
+from ..settings import Settings, StrPath
+from ..wire.child import Command
+from .base import Runtime
+from .launch import environment
+
+
+class ArgvRuntime(Runtime):
+    def __init__(self, argv: Sequence[StrPath]) -> None:
+        self._argv = servers.argv(argv)
+        self.id = os.path.basename(self._argv[0])
+
+    def check(self, settings: Settings) -> None:
+        if settings.executable or settings.agent_config:
+            raise ValueError(
+                "executable and agent_config are for a named agent: put them in the command"
+            )
+
+    @asynccontextmanager
+    async def connect(self, settings: Settings) -> AsyncIterator[Command]:
+        yield Command(self._argv, environment(settings), settings.workspace)

@@ -1,0 +1,104 @@
+"""The interface between the engine and one kind of agent."""
+
+import abc
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import TypeAlias
+
+import trio
+
+from ..errors import HarnessError
+from ..settings import Settings
+from ..wire.child import Command
+from ..wire.codec import Json
+from ..wire.link import Transport
+
+Endpoint: TypeAlias = Command | Transport | trio.abc.Stream
+"""A child process to start, a transport of whole messages, or a stream of JSON lines."""
+
+
+class Adapter:
+    """Rewrites one session's traffic, so that the engine sees plain ACP.
+
+    The methods are called from the connection's reader, so they must not block. Raising a
+    `HarnessError` from `update` fails the running turn.
+    """
+
+    def __init__(self, emit: Callable[[Json], None]) -> None:
+        self.emit = emit
+
+    def opened(self, result: Json) -> None:
+        """The session was created, loaded or resumed, with this answer."""
+
+    def prompt(self, blocks: list[Json]) -> list[Json]:
+        """A prompt is about to be sent. Returns its content blocks."""
+        return blocks
+
+    def update(self, update: Json) -> None:
+        """A `session/update` arrived. `emit` what should stand in its place, if anything."""
+        self.emit(update)
+
+    def request(self, method: str, params: Json) -> Json:
+        """The agent asks something of us. Returns the request's parameters."""
+        return params
+
+    def answer(self, reply: Json | HarnessError) -> Json | HarnessError:
+        """The prompt was answered. Returns the result or error that ends the turn."""
+        return reply
+
+
+class Runtime(abc.ABC):
+    """How to reach one kind of agent, and its quirks. Only `id` and `connect` are required.
+
+    Attributes:
+        id: A short name, which `client.runtime_id` reports and stored session names are kept by.
+        mcp_is_per_session: False if one session's MCP servers show in the others of its process.
+            None means unknown.
+        message_ids_are_unique: False if a later turn may reuse the id of an earlier message.
+        session_variable: The environment variable that tells the agent's commands their session's
+            id. With one, the commands of a cancelled turn are ended for the agent.
+    """
+
+    id: str
+    mcp_is_per_session: bool | None = None
+    message_ids_are_unique: bool = True
+    session_variable: str | None = None
+
+    @abc.abstractmethod
+    def connect(self, settings: Settings) -> AbstractAsyncContextManager[Endpoint]:
+        """Yield the way to one new agent process. The block ends after that process has.
+
+        Raise `AgentUnavailable`, naming the cause and the fix, if there is no such way.
+        """
+
+    def check(self, settings: Settings) -> None:  # noqa: B027
+        """Raise `ValueError` if this agent cannot run on these settings."""
+
+    def client_capabilities(self, settings: Settings) -> Json:
+        """What to offer this agent in `initialize`, beyond what every agent is offered."""
+        return {}
+
+    def session_params(self, settings: Settings, params: Json) -> Json:
+        """The parameters with which a session is created, loaded, resumed or forked."""
+        return params
+
+    def match_option(
+        self, settings: Settings, option: str, requested: str, offered: Mapping[str, str]
+    ) -> str | None:
+        """The agent's value for a requested model, mode or provider, or None if it has none.
+
+        `offered` maps the values that the agent offers to their display names.
+        """
+        if requested in offered:
+            return requested
+        wanted = requested.casefold()
+        near = [
+            value
+            for value, name in offered.items()
+            if wanted in (value.casefold(), name.casefold(), value.casefold().partition("/")[2])
+        ]
+        return near[0] if len(near) == 1 else None
+
+    def adapter(self, settings: Settings, emit: Callable[[Json], None]) -> Adapter | None:
+        """A new `Adapter` for one session, or None if the agent's ACP needs no rewriting."""
+        return None

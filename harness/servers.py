@@ -1,0 +1,82 @@
+"""The MCP servers that an agent is given."""
+
+import os
+import re
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+from urllib.parse import urlsplit
+
+import attrs
+
+from . import checks
+
+
+TOOLS_SERVER = "app"
+"""The name of the MCP server through which the agent sees the `tools` setting."""
+
+
+def _name(value: str) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", value):
+        raise ValueError(f"bad MCP server name {value!r}: use 1 to 64 letters, digits, '_' or '-'")
+    return value
+
+
+def argv(value: Sequence[str | os.PathLike[str]]) -> tuple[str, ...]:
+    if isinstance(value, str) or not isinstance(value, Sequence) or not value:
+        raise ValueError("a command must be a list of the program and its arguments")
+    parts = tuple(
+        checks.text(os.fspath(part) if isinstance(part, os.PathLike) else part, "an argument")
+        for part in value
+    )
+    if not parts[0] or any("\0" in part for part in parts):
+        raise ValueError("a command needs a program, and cannot hold a NUL character")
+    return parts
+
+
+def http_url(value: str) -> str:
+    parts = urlsplit(checks.text(value, "a URL"))
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError("a URL must start with http:// or https:// and name a host")
+    return value
+
+
+def env(value: Mapping[str, str]) -> Mapping[str, str]:
+    return checks.strings(value, "env")
+
+
+def headers(value: Mapping[str, str]) -> Mapping[str, str]:
+    return checks.headers(value, "headers")
+
+
+@attrs.frozen
+class StdioServer:
+    """An MCP server that the agent starts. `command` is an argv list."""
+
+    name: str = attrs.field(converter=_name)
+    command: tuple[str, ...] = attrs.field(converter=argv, repr=False)
+    env: Mapping[str, str] = attrs.field(factory=dict, converter=env, repr=False)
+
+
+@attrs.frozen
+class HttpServer:
+    """An MCP server that speaks streamable HTTP."""
+
+    name: str = attrs.field(converter=_name)
+    url: str = attrs.field(converter=http_url, repr=False)
+    headers: Mapping[str, str] = attrs.field(factory=dict, converter=headers, repr=False)
+
+
+McpServer: TypeAlias = StdioServer | HttpServer
+
+McpAuth: TypeAlias = Callable[[HttpServer, str | None], Awaitable[Any]]
+"""Gives the credentials for a server and a principal."""
+
+
+def check_servers(value: Iterable[McpServer]) -> tuple[McpServer, ...]:
+    servers = tuple(value) if isinstance(value, Iterable) else (value,)
+    if not all(isinstance(server, McpServer) for server in servers):
+        raise ValueError("mcp_servers must be a list of StdioServer and HttpServer")
+    names = [server.name for server in servers]
+    if twice := {name for name in names if names.count(name) > 1}:
+        raise ValueError(f"two MCP servers are named {twice.pop()!r}: give each its own name")
+    return servers

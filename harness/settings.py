@@ -1,0 +1,241 @@
+"""What is fixed for a client, and the few options that one turn may override."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal, TypeAlias, TypedDict
+
+import attrs
+from attrs.converters import optional
+
+from . import checks, servers
+from .checks import Duration
+from .observer import Observer
+from .policy import Permissions, check_permissions
+from .questions import QuestionCallback
+from .servers import McpAuth, McpServer
+
+StrPath: TypeAlias = str | os.PathLike[str]
+OnUnsupported: TypeAlias = Literal["fail", "warn", "ignore"]
+_Field: TypeAlias = "attrs.Attribute[Any]"
+
+
+# A converter for each field, so that its error names the field and type checkers see its input.
+def _timeout(value: Duration) -> float:
+    return checks.seconds(value, "timeout")
+
+
+def _idle_timeout(value: Duration) -> float:
+    return checks.seconds(value, "idle_timeout")
+
+
+def _cancel_grace(value: Duration) -> float:
+    return checks.seconds(value, "cancel_grace")
+
+
+def _start_timeout(value: Duration) -> float:
+    return checks.seconds(value, "start_timeout")
+
+
+def _session_ttl(value: Duration) -> float:
+    return checks.seconds(value, "session_ttl")
+
+
+def _process_ttl(value: Duration) -> float:
+    return checks.seconds(value, "process_ttl")
+
+
+def _workspace(value: StrPath) -> Path:
+    return checks.path(value, "workspace")
+
+
+def _state_dir(value: StrPath) -> Path:
+    return checks.path(value, "state_dir")
+
+
+def _to_tools(value: Iterable[Callable[..., Any]]) -> tuple[Callable[..., Any], ...]:
+    if not isinstance(value, Iterable) or not all(map(callable, tools := tuple(value))):
+        raise ValueError("tools must be a list of functions")
+    return tools
+
+
+def _is_word(_: object, field: _Field, value: object) -> None:
+    if value is not None:
+        checks.word(value, field.name)
+
+
+def _is_hook(_: object, field: _Field, value: object) -> None:
+    if value is not None and not callable(value):
+        raise ValueError(f"{field.name} must be a function, not {type(value).__name__}")
+
+
+@attrs.frozen(kw_only=True)
+class Provider:
+    """Where the agent's model is: a provider that it knows by `id`, or an endpoint of your own."""
+
+    id: str | None = attrs.field(default=None, validator=_is_word)
+    base_url: str | None = attrs.field(
+        default=None, converter=optional(servers.http_url), repr=False
+    )
+    api_key: str | None = attrs.field(default=None, validator=_is_word, repr=False)
+    headers: Mapping[str, str] = attrs.field(factory=dict, converter=servers.headers, repr=False)
+
+
+def _to_provider(value: "str | Provider | None") -> Provider | None:
+    if value is None or isinstance(value, Provider):
+        return value
+    return Provider(id=checks.word(value, "provider"))
+
+
+@attrs.frozen(kw_only=True)
+class Pool:
+    """How many agent processes there may be, and for how long.
+
+    Attributes:
+        max_processes: Processes that take sessions.
+        sessions_per_process: 1 gives each session a process of its own.
+        session_ttl: A named session that is idle for this long is closed.
+        process_ttl: A process that holds no session for this long is stopped.
+        warm: This many processes start with the client, and are not stopped for being idle.
+    """
+
+    max_processes: int = 4
+    sessions_per_process: int = 32
+    session_ttl: float = attrs.field(default=3600, converter=_session_ttl)
+    process_ttl: float = attrs.field(default=300, converter=_process_ttl)
+    warm: int = 0
+
+    def __attrs_post_init__(self) -> None:
+        checks.count(self.max_processes, "max_processes", least=1)
+        checks.count(self.sessions_per_process, "sessions_per_process", least=1)
+        if checks.count(self.warm, "warm", least=0) > self.max_processes:
+            raise ValueError(f"warm={self.warm} is more than max_processes={self.max_processes}")
+
+
+@attrs.frozen(kw_only=True)
+class Options:
+    """Overrides for one turn. None leaves the client's setting in force.
+
+    `provider` is an id only: an endpoint and its credentials are never per turn.
+    """
+
+    timeout: float | None = attrs.field(default=None, converter=optional(_timeout))
+    idle_timeout: float | None = attrs.field(default=None, converter=optional(_idle_timeout))
+    model: str | None = attrs.field(default=None, validator=_is_word)
+    mode: str | None = attrs.field(default=None, validator=_is_word)
+    provider: str | None = attrs.field(default=None, validator=_is_word)
+
+
+@attrs.frozen(kw_only=True)
+class Settings:
+    """Everything that is fixed for a client. Durations are seconds or `timedelta`.
+
+    Attributes:
+        workspace: The folder that the agent works in.
+        agent_workspace: That folder's path as the agent sees it, if it runs somewhere else.
+        timeout: The limit for a turn: waiting, opening and running together.
+        idle_timeout: Ends a turn whose agent is silent for this long, unless it waits on us.
+        cancel_grace: How long an agent has to answer a cancelled prompt.
+        start_timeout: How long an agent has for each step that is not a turn: starting,
+            opening a session, changing an option.
+        model: The model to use.
+        mode: The agent's mode to use.
+        provider: A provider's id, or a `Provider`. None uses the agent's own login.
+        on_unsupported: What to do when the agent lacks the model, mode or provider.
+        permissions: What the agent may do.
+        trust_workspace: Let the workspace's own agent plugins, hooks and MCP servers run.
+        system_prompt: Standing instructions, added to the agent's own.
+        mcp_servers: MCP servers for every session.
+        mcp_auth: Gives each principal's credentials for an HTTP MCP server.
+        tools: Python functions that the agent may call.
+        on_question: Answers the agent's questions to the user.
+        observer: Watches each turn, for traces and metrics.
+        env: Added to the few variables that the agent inherits.
+        executable: The agent's program, where it is not on PATH.
+        agent_config: Settings in the agent's own terms.
+        pool: The limits on processes and sessions.
+        state_dir: Where session names are kept, so that they outlive the program.
+    """
+
+    workspace: Path = attrs.field(default=Path(), converter=_workspace)
+    agent_workspace: str | None = attrs.field(default=None, validator=_is_word)
+    timeout: float = attrs.field(default=300, converter=_timeout)
+    idle_timeout: float | None = attrs.field(default=None, converter=optional(_idle_timeout))
+    cancel_grace: float = attrs.field(default=5, converter=_cancel_grace)
+    start_timeout: float = attrs.field(default=60, converter=_start_timeout)
+    model: str | None = attrs.field(default=None, validator=_is_word)
+    mode: str | None = attrs.field(default=None, validator=_is_word)
+    provider: Provider | None = attrs.field(default=None, converter=_to_provider)
+    on_unsupported: OnUnsupported = "fail"
+    permissions: Permissions = attrs.field(default="read-only", converter=check_permissions)
+    trust_workspace: bool = False
+    system_prompt: str | None = attrs.field(default=None, validator=_is_word, repr=False)
+    mcp_servers: tuple[McpServer, ...] = attrs.field(default=(), converter=servers.check_servers)
+    mcp_auth: McpAuth | None = attrs.field(default=None, validator=_is_hook)
+    tools: tuple[Callable[..., Any], ...] = attrs.field(default=(), converter=_to_tools)
+    on_question: QuestionCallback | None = attrs.field(default=None, validator=_is_hook)
+    observer: Observer | None = attrs.field(default=None, validator=_is_hook)
+    env: Mapping[str, str] = attrs.field(factory=dict, converter=servers.env, repr=False)
+    executable: StrPath | None = None
+    agent_config: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
+    pool: Pool = Pool()
+    state_dir: Path | None = attrs.field(default=None, converter=optional(_state_dir))
+
+    def __attrs_post_init__(self) -> None:
+        if not self.workspace.is_dir():
+            raise ValueError(
+                f"workspace {str(self.workspace)!r} is not a folder: "
+                "create it, or name the folder that the agent should work in"
+            )
+        if self.agent_workspace and not self.agent_workspace.startswith("/"):
+            raise ValueError(f"agent_workspace must be absolute, not {self.agent_workspace!r}")
+        if self.on_unsupported not in ("fail", "warn", "ignore"):
+            raise ValueError(
+                f"on_unsupported must be 'fail', 'warn' or 'ignore', not {self.on_unsupported!r}"
+            )
+        for name, kind, wanted in [
+            ("trust_workspace", bool, "True or False"),
+            ("executable", str | os.PathLike | None, "a path"),
+            ("agent_config", Mapping, "a mapping"),
+            ("pool", Pool, "a Pool"),
+        ]:
+            if not isinstance(value := getattr(self, name), kind):
+                raise ValueError(f"{name} must be {wanted}, not {type(value).__name__}")
+
+
+class SettingsKeywords(TypedDict, total=False):
+    """`Settings` as the keywords of `open_client`, for type checkers."""
+
+    workspace: StrPath
+    agent_workspace: str | None
+    timeout: Duration
+    idle_timeout: Duration | None
+    cancel_grace: Duration
+    start_timeout: Duration
+    model: str | None
+    mode: str | None
+    provider: str | Provider | None
+    on_unsupported: OnUnsupported
+    permissions: Permissions
+    trust_workspace: bool
+    system_prompt: str | None
+    mcp_servers: Iterable[McpServer]
+    mcp_auth: McpAuth | None
+    tools: Iterable[Callable[..., Any]]
+    on_question: QuestionCallback | None
+    observer: Observer | None
+    env: Mapping[str, str]
+    executable: StrPath | None
+    agent_config: Mapping[str, Any]
+    pool: Pool
+    state_dir: StrPath | None
+
+
+class OptionsKeywords(TypedDict, total=False):
+    """`Options` as the keywords of `Prompt.options`, for type checkers."""
+
+    timeout: Duration | None
+    idle_timeout: Duration | None
+    model: str | None
+    mode: str | None
+    provider: str | None

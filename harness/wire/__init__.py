@@ -1,0 +1,1 @@
+"""ACP messages, JSON-RPC, framing and the child process."""

@@ -1,0 +1,59 @@
+"""Every chore. `nox` alone runs all the checks."""
+
+import nox
+
+nox.options.default_venv_backend = "uv|virtualenv"
+nox.options.reuse_venv = "yes"
+nox.options.sessions = ["lint", "types", "layers", "tests", "agents"]
+
+PROJECT = nox.project.load_toml("pyproject.toml")
+EVERYTHING = f".[{','.join(PROJECT['project']['optional-dependencies'])}]"
+
+
+def install(session: nox.Session, *groups: str) -> None:
+    session.install("-e", EVERYTHING, *nox.project.dependency_groups(PROJECT, *groups))
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check all code with ruff."""
+    session.install("ruff")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+
+
+@nox.session
+def types(session: nox.Session) -> None:
+    """Check the source with strict mypy, and the public API as a user's type checker sees it."""
+    install(session, "lint")
+    session.run("mypy")
+
+
+@nox.session
+def layers(session: nox.Session) -> None:
+    """Check that imports point down."""
+    session.install("import-linter")
+    session.run("lint-imports")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the tests that need no real agent."""
+    install(session, "test")
+    session.run("pytest", "-n", "auto", "-m", "not agents", *session.posargs)
+
+
+@nox.session
+def agents(session: nox.Session) -> None:
+    """Install the pinned real agents, and run the tests that need them."""
+    install(session, "test")
+    session.run("python", "tests/installs.py")
+    session.run("pytest", "-n", "2", "-m", "agents", *session.posargs)
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Run a benchmark: `nox -s bench -- NAME [OPTIONS]` is benchmarks/NAME.py."""
+    install(session, "bench", "test")
+    name, *options = session.posargs or ["versus_sdk"]
+    session.run("python", "-m", f"benchmarks.{name}", *options)
