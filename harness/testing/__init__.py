@@ -1,0 +1,71 @@
+"""Agents and models that follow a script, for tests that need no key and no waiting."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from .agent import ScriptedAgent
+from .steps import (
+    Answer,
+    Ask,
+    Call,
+    Echo,
+    Exit,
+    Fail,
+    IgnoreCancels,
+    OnCancel,
+    Recall,
+    Say,
+    SayOptions,
+    Sleep,
+    Step,
+    Stop,
+    StopReading,
+    Think,
+    Tool,
+    Update,
+    Write,
+)
+
+if TYPE_CHECKING:
+    from .model import ModelRequest, Reply, ScriptedModel, ToolUse
+    from .scratch import scratch_env
+
+__all__ = [
+    "Answer",
+    "Ask",
+    "Call",
+    "Echo",
+    "Exit",
+    "Fail",
+    "IgnoreCancels",
+    "ModelRequest",
+    "OnCancel",
+    "Recall",
+    "Reply",
+    "Say",
+    "SayOptions",
+    "ScriptedAgent",
+    "ScriptedModel",
+    "Sleep",
+    "Step",
+    "Stop",
+    "StopReading",
+    "Think",
+    "Tool",
+    "ToolUse",
+    "Update",
+    "Write",
+    "scratch_env",
+]
+
+# These need the `testing` extra, or are slow to import.
+_LAZY = dict.fromkeys(["ModelRequest", "Reply", "ScriptedModel", "ToolUse"], "model") | {
+    "scratch_env": "scratch"
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f".{_LAZY[name]}", __name__), name)

@@ -1,0 +1,137 @@
+"""An agent that follows a script."""
+
+import pickle
+import sys
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Self
+
+import trio
+import trio.testing
+
+from .. import Operation, Runtime, Settings
+from ..groups import open_service_nursery
+from ..settings import StrPath
+from ..wire.codec import Json
+from .agent_process import ScriptedProcess
+from .script import Conversations, Script
+from .steps import Echo, Step
+
+_EXIT_SECONDS = 0.5
+
+
+class ScriptedAgent(Runtime):
+    """An agent that needs no model, and can misbehave on purpose.
+
+    Give it to `open_client` and it runs in memory, on trio's clock, mock or real. `command` runs
+    the same script as a real child process.
+
+    Args:
+        steps: What it does for a prompt that matches no `on` rule. The default is `Echo()`.
+        operations: What it offers for its stored conversations.
+        models: The models that it offers. The first is its default.
+        modes: Likewise, its modes.
+        page_size: The length of a page of `session/list`.
+
+    Attributes:
+        received: Every message that it has received in memory.
+        starts: How many times it has been started in memory.
+    """
+
+    id = "scripted"
+
+    def __init__(
+        self,
+        *steps: Step,
+        operations: Iterable[Operation] = tuple(Operation),
+        models: Sequence[str] = ("small", "large"),
+        modes: Sequence[str] = ("work", "plan"),
+        page_size: int = 50,
+    ) -> None:
+        self.received: list[Json] = []
+        self.starts = 0
+        offered = [Operation(operation).value for operation in operations]
+        self._script = Script(steps or [Echo()], offered, models, modes, page_size)
+        self._conversations = Conversations()
+        self._running: list[ScriptedProcess] = []
+
+    def on(self, trigger: str, *steps: Step) -> Self:
+        """Take these steps for a prompt that contains `trigger`. The longest trigger wins.
+
+        Unless a step answers the prompt, `end_turn` follows the last one. A cancel stops them
+        at the next step that waits.
+        """
+        self._script.by_prompt[trigger] = steps
+        return self
+
+    def before(self, method: str, *steps: Step) -> Self:
+        """Take these steps before answering an ACP method, such as "session/new"."""
+        self._script.by_method[str(method)] = steps
+        return self
+
+    def params(self, method: str) -> list[Json]:
+        """The parameters of each message with this method that it has received in memory."""
+        return [message["params"] for message in self.received if message.get("method") == method]
+
+    @property
+    def running(self) -> int:
+        """How many of its processes are running in memory."""
+        return len(self._running)
+
+    def kill(self) -> None:
+        """End all of its processes in memory. Their conversations stay stored."""
+        for process in list(self._running):
+            process.exit(-9)
+
+    def command(self, folder: StrPath) -> list[str]:
+        """The command that runs this script as a child process.
+
+        The script, as it stands now, and the conversations are kept in `folder`.
+        """
+        home = Path(folder).resolve()
+        home.mkdir(parents=True, exist_ok=True)
+        (home / "script.pickle").write_bytes(pickle.dumps(self._script))
+        package_root = str(Path(__file__).parents[2])
+        program = (
+            f"import sys; sys.path.insert(0, {package_root!r}); "
+            "from harness.testing.agent_process import main; main()"
+        )
+        return [sys.executable, "-P", "-c", program, str(home)]
+
+    @asynccontextmanager
+    async def connect(self, settings: Settings) -> AsyncIterator[trio.abc.Stream]:
+        to_agent, stdin = trio.testing.memory_stream_one_way_pair()
+        stdout = trio.testing.MemoryReceiveStream()
+        life, gone = trio.CancelScope(), trio.Event()
+
+        def write(data: bytes, stderr: bool) -> None:
+            if not stderr and process in self._running:
+                stdout.put_data(data)
+
+        def exit(status: int) -> None:
+            if process in self._running:
+                self._running.remove(process)
+                stdout.put_eof()
+                life.cancel()
+
+        process = ScriptedProcess(
+            self._script, self._conversations, write, exit, self.received.append
+        )
+
+        async def live() -> None:
+            with life:
+                await process.serve(stdin)
+            gone.set()
+
+        self.starts += 1
+        self._running.append(process)
+        try:
+            async with open_service_nursery() as nursery:
+                nursery.start_soon(live)
+                yield trio.StapledStream(to_agent, stdout)
+                to_agent.close()
+                with trio.move_on_after(_EXIT_SECONDS):
+                    await gone.wait()
+        finally:
+            exit(-9)

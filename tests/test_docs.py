@@ -1,0 +1,51 @@
+"""Runs the manual's Python examples, with a scripted agent in place of each named one.
+
+The blocks of a page share their names. One that uses `await` at its top level runs in trio, with
+`client` open. A marked block is left to the test that asks for it by name.
+"""
+
+import ast
+import inspect
+
+import pytest
+import trio
+
+import harness
+from harness import runtimes
+from harness.testing import ScriptedAgent
+
+from .docs import PAGES, ROOT, blocks
+
+
+def unmarked(page):
+    return [block.code for block in blocks(page) if block.language == "python" and not block.name]
+
+
+@pytest.mark.parametrize("page", filter(unmarked, PAGES), ids=lambda page: page.name)
+def test_examples_run(page, monkeypatch, tmp_path):
+    resolve = runtimes.resolve
+
+    def scripted(agent):
+        runtime = resolve(agent)
+        return runtime if runtime is agent else ScriptedAgent()
+
+    monkeypatch.setattr(runtimes, "resolve", scripted)
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "__main__", "harness": harness, "trio": trio}
+
+    async def run_with_client(code):
+        async with harness.open_client(ScriptedAgent()) as names["client"]:
+            await eval(code, names)
+
+    for source in unmarked(page):
+        code = compile(source, page.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+        if code.co_flags & inspect.CO_COROUTINE:
+            trio.run(run_with_client, code)
+        else:
+            exec(code, names)
+
+
+def test_every_marked_example_has_a_test():
+    tests = "".join(path.read_text() for path in ROOT.glob("tests/**/*.py"))
+    marked = [block.name for page in PAGES for block in blocks(page) if block.name]
+    assert [name for name in marked if f'example("{name}")' not in tests] == []
