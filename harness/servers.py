@@ -10,7 +10,6 @@ import attrs
 
 from . import checks
 
-
 TOOLS_SERVER = "app"
 """The name of the MCP server through which the agent sees the `tools` setting."""
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import trio
 
-from ..errors import AgentUnavailable, HarnessError, LimitExceeded
+from ..errors import AgentUnavailable, HarnessError, LimitExceeded, UnsupportedOperation
 from ..events import Completed, Failed, StopReason
 from ..host.requests import Host
 from ..host.turn import SessionOwner
@@ -23,6 +23,7 @@ from .turn import Outcome, TurnState
 from .updates import Updates
 
 _STOP_REASONS = {reason.value: reason for reason in StopReason}
+_CAPABILITY = {"image": "image", "audio": "audio", "resource": "embeddedContext"}
 
 
 class AgentConnection:
@@ -133,6 +134,8 @@ class AgentConnection:
     def prompt(self, turn: TurnState, blocks: list[Json]) -> bool:
         """Send a prompt and deliver what follows. False if it is certain that nothing was sent."""
         process = self.process
+        if len(blocks) > 1 or blocks[0]["type"] != "text":
+            self._check_attachments(blocks)
         if self._adapter:
             blocks = self._adapter.prompt(blocks)
         params = {"sessionId": self.id, "prompt": blocks}
@@ -150,6 +153,16 @@ class AgentConnection:
             if turn.observer:
                 turn.observe(turn.observer.prompted, self.id, self.options.configuration)
         return True
+
+    def _check_attachments(self, blocks: list[Json]) -> None:
+        assert self.process.info
+        offered = self.process.info.agent_capabilities.prompt_capabilities
+        for block in blocks:
+            if (needed := _CAPABILITY.get(block["type"])) and not offered.get(needed):
+                raise UnsupportedOperation(
+                    f"{self._services.runtime.id} takes no {block['type']} in session/prompt",
+                    "session/prompt",
+                )
 
     def send_cancel(self) -> None:
         params = {"sessionId": self.id}
