@@ -51,7 +51,7 @@ from .info import (
     StoredSession,
 )
 from .observer import TurnInfo, TurnObserver
-from .policy import PermissionRequest
+from .policy import PermissionRequest, Policy, Rule
 from .prompt import Prompt, Response
 from .questions import Question
 from .runtimes.base import Adapter, Runtime
@@ -93,12 +93,14 @@ __all__ = [
     "PermissionRequest",
     "PlanEntry",
     "PlanUpdated",
+    "Policy",
     "Pool",
     "Prompt",
     "Provider",
     "Question",
     "Resolution",
     "Response",
+    "Rule",
     "Runtime",
     "Session",
     "SessionBusy",

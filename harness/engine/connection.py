@@ -49,8 +49,9 @@ class AgentConnection:
         self.updates = Updates(services, options)
         self.wake_actor = wake_actor
         self._services = services
-        self._host = Host(services.settings, owner)
         self._adapter = services.runtime.adapter(services.settings, self.updates.receive)
+        refine = self._adapter.permission if self._adapter else None
+        self._host = Host(services.settings, owner, refine)
         self.on_update: Callable[[Json], None] = (
             self._adapt_update if self._adapter else self.updates.receive
         )
@@ -176,6 +177,7 @@ class AgentConnection:
             turn.scope.cancel()
         for request in self._requests:
             request.cancel()
+        self._host.end_turn()
 
     def _on_answer(self, reply: Reply) -> None:
         turn = self.prompted
@@ -257,10 +259,7 @@ class AgentConnection:
     async def _serve(self, turn: TurnState, request: Request) -> None:
         try:
             await trio.lowlevel.checkpoint_if_cancelled()
-            params = request.params
-            if self._adapter:
-                params = self._adapter.request(request.method, params)
-            request.answer(await self._host.answer(turn, request.method, params))
+            request.answer(await self._host.answer(turn, request.method, request.params))
         except RequestError as error:
             request.refuse(error.code, str(error))
         except Exception:

@@ -82,7 +82,7 @@ class Conversation:
         self._store = store if key.name else None
         self._holder_of = holder_of
         self._originals: dict[str, str] = {}
-        self._servers: list[Json] = []
+        self._standing: Json = {}  # What every call that opens the session carries.
         self._idle_since = trio.current_time()
 
     @property
@@ -214,7 +214,8 @@ class Conversation:
             capabilities = await connection.process.started()
             if operation:
                 require(services, capabilities, operation)
-            self._servers = await services.mcp.acquire(self, capabilities)
+            self._standing = _system_prompt(services, capabilities)
+            self._standing["mcpServers"] = await services.mcp.acquire(self, capabilities)
             if operation:
                 replay_to = turn if operation is Operation.LOAD else None
                 await connection.open(operation, self._params(sessionId=self.id), replay_to)
@@ -286,7 +287,7 @@ class Conversation:
 
     def _params(self, **more: object) -> Json:
         services = self._services
-        params = {"cwd": services.workspace, "mcpServers": self._servers, **more}
+        params = {"cwd": services.workspace, **self._standing, **more}
         return services.runtime.session_params(services.settings, params)
 
     def _send_close(self, connection: AgentConnection, on_answer: Callable[[], None]) -> bool:
@@ -302,6 +303,16 @@ class Conversation:
         connection.hang_up()
         self._services.mcp.release(self)
         self._pool.leave(connection)
+
+
+def _system_prompt(services: Services, offered: messages.Capabilities) -> Json:
+    text = services.settings.system_prompt
+    if not text or services.runtime.delivers_system_prompt:
+        return {}
+    if not offered.offers("systemPrompt"):
+        message = f"{services.runtime.id} takes no system_prompt: its session/new has no such field"
+        raise UnsupportedOperation(message, "session/new")
+    return {"systemPrompt": {"mode": "append", "content": [{"type": "text", "text": text}]}}
 
 
 def require(services: Services, offered: messages.Capabilities, operation: Operation) -> None:

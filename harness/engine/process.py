@@ -48,8 +48,8 @@ class AgentProcess:
         self._life = trio.CancelScope()
         self._reading = trio.CancelScope()
         self._connected = False
-        self._offered = requests.capabilities(services.settings)
-        self._offered |= services.runtime.client_capabilities(services.settings)
+        wanted = services.runtime.client_capabilities(services.settings)
+        self._offered = requests.capabilities(services.settings, wanted)
         self._listeners: dict[str, Listener] = {}
         self._early: dict[object, deque[Json]] = {}  # For each open call that creates a session.
 

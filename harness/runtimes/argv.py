@@ -5,10 +5,10 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 from .. import servers
+from ..host.environment import environment
 from ..settings import Settings, StrPath
 from ..wire.child import Command
-from .base import Runtime
-from .launch import environment
+from .base import Runtime, refuse_endpoint
 
 
 class ArgvRuntime(Runtime):
@@ -21,6 +21,7 @@ class ArgvRuntime(Runtime):
             raise ValueError(
                 "executable and agent_config are for a named agent: put them in the command"
             )
+        refuse_endpoint(settings)
 
     @asynccontextmanager
     async def connect(self, settings: Settings) -> AsyncIterator[Command]:

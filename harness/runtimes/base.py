@@ -1,13 +1,14 @@
 """The interface between the engine and one kind of agent."""
 
 import abc
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import TypeAlias
 
 import trio
 
 from ..errors import HarnessError
+from ..policy import PermissionRequest
 from ..settings import Settings
 from ..wire.child import Command
 from ..wire.codec import Json
@@ -38,9 +39,12 @@ class Adapter:
         """A `session/update` arrived. `emit` what should stand in its place, if anything."""
         self.emit(update)
 
-    def request(self, method: str, params: Json) -> Json:
-        """The agent asks something of us. Returns the request's parameters."""
-        return params
+    def permission(self, request: PermissionRequest, params: Json) -> PermissionRequest | None:
+        """The agent asks permission, and `request` is how plain ACP reads its `params`.
+
+        Returns what the policy should judge, or None for something that needs no permission.
+        """
+        return request
 
     def answer(self, reply: Json | HarnessError) -> Json | HarnessError:
         """The prompt was answered. Returns the result or error that ends the turn."""
@@ -57,9 +61,13 @@ class Runtime(abc.ABC):
         message_ids_are_unique: False if a later turn may reuse the id of an earlier message.
         session_variable: The environment variable that tells the agent's commands their session's
             id. With one, the commands of a cancelled turn are ended for the agent.
+
+        delivers_system_prompt: True if the runtime itself gives the agent `system_prompt`.
+            Otherwise it goes in ACP's field, and an agent without that field is refused.
     """
 
     id: str
+    delivers_system_prompt: bool = False
     mcp_is_per_session: bool | None = None
     message_ids_are_unique: bool = True
     session_variable: str | None = None
@@ -82,6 +90,13 @@ class Runtime(abc.ABC):
         """The parameters with which a session is created, loaded, resumed or forked."""
         return params
 
+    def modes(self, settings: Settings) -> Sequence[str]:
+        """The only modes in which `permissions` holds, or none if it holds in all.
+
+        A session is put in the first before any prompt, unless another of them is asked for.
+        """
+        return ()
+
     def match_option(
         self, settings: Settings, option: str, requested: str, offered: Mapping[str, str]
     ) -> str | None:
@@ -102,3 +117,12 @@ class Runtime(abc.ABC):
     def adapter(self, settings: Settings, emit: Callable[[Json], None]) -> Adapter | None:
         """A new `Adapter` for one session, or None if the agent's ACP needs no rewriting."""
         return None
+
+
+def refuse_endpoint(settings: Settings) -> None:
+    """For the `check` of a runtime that has no way to tell its agent where the model is."""
+    if (given := settings.provider) and (given.base_url or given.api_key or given.headers):
+        raise ValueError(
+            "only a named agent can be given a Provider's base_url, api_key or headers: "
+            "give them to this agent in its own terms, such as through `env`"
+        )

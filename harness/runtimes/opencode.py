@@ -4,11 +4,12 @@ import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from ..host.environment import environment
 from ..settings import Settings
 from ..wire.child import Command
 from ..wire.codec import Json
 from .base import Runtime
-from .launch import command, environment
+from .launch import command
 
 
 class OpenCode(Runtime):

@@ -218,6 +218,29 @@ class Permission:
     options: tuple[PermissionOption, ...] = ()
 
 
+@attrs.define(eq=False)
+class Elicitation:
+    message: str
+    mode: str = "form"
+    requested_schema: Json = attrs.Factory(dict)
+
+
+@attrs.define(eq=False)
+class FileAccess:
+    path: str
+    content: str | None = None
+    line: int | None = None
+    limit: int | None = None
+
+
+@attrs.define(eq=False)
+class NewTerminal:
+    command: str
+    args: tuple[str, ...] = ()
+    cwd: str | None = None
+    output_byte_limit: int | None = None
+
+
 def read(value: object, kind: type[T]) -> T:
     """Read an attrs class from camelCase JSON. ValueError if a field with no default is bad."""
     try:
