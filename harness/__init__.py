@@ -58,6 +58,7 @@ from .runtimes.base import Adapter, Runtime
 from .servers import HttpServer, StdioServer
 from .sessions import Sessions
 from .settings import Options, Pool, Provider, Settings
+from .tools import ToolContext, ToolError, current_call
 from .turn import Turn
 from .wire.child import Command
 from .wire.link import Transport
@@ -116,6 +117,8 @@ __all__ = [
     "TokenUsage",
     "ToolCallStarted",
     "ToolCallUpdated",
+    "ToolContext",
+    "ToolError",
     "Transport",
     "Turn",
     "TurnCancelled",
@@ -127,5 +130,6 @@ __all__ = [
     "UsageUpdated",
     "UserText",
     "__version__",
+    "current_call",
     "open_client",
 ]

@@ -37,7 +37,11 @@ class StoredSession:
 
 @attrs.frozen
 class Resolution:
-    """How one option was settled. `mechanism` is None where it could not be applied."""
+    """How one option was settled.
+
+    `mechanism` is the ACP method that applied it, "launch" where the session opened with it
+    already, or None where it could not be applied.
+    """
 
     option: str
     requested: str

@@ -113,7 +113,7 @@ def _rules(value: Iterable[Rule]) -> tuple[Rule, ...]:
 
 @attrs.frozen
 class Policy:
-    """Rules on top of a preset or a callback: `deny` wins, then `allow`, and then `base` decides."""
+    """Rules on top of a preset or a callback: `deny` wins, then `allow`, then `base` decides."""
 
     base: Preset | PermissionCallback = "read-only"
     allow: tuple[Rule, ...] = attrs.field(default=(), converter=_rules, kw_only=True)

@@ -14,6 +14,7 @@ from .observer import Observer
 from .policy import Permissions, check_permissions
 from .questions import QuestionCallback
 from .servers import McpAuth, McpServer
+from .tools import check_tools
 
 StrPath: TypeAlias = str | os.PathLike[str]
 OnUnsupported: TypeAlias = Literal["fail", "warn", "ignore"]
@@ -51,12 +52,6 @@ def _workspace(value: StrPath) -> Path:
 
 def _state_dir(value: StrPath) -> Path:
     return checks.path(value, "state_dir")
-
-
-def _to_tools(value: Iterable[Callable[..., Any]]) -> tuple[Callable[..., Any], ...]:
-    if not isinstance(value, Iterable) or not all(map(callable, tools := tuple(value))):
-        raise ValueError("tools must be a list of functions")
-    return tools
 
 
 def _is_word(_: object, field: _Field, value: object) -> None:
@@ -172,7 +167,7 @@ class Settings:
     system_prompt: str | None = attrs.field(default=None, validator=_is_word, repr=False)
     mcp_servers: tuple[McpServer, ...] = attrs.field(default=(), converter=servers.check_servers)
     mcp_auth: McpAuth | None = attrs.field(default=None, validator=_is_hook)
-    tools: tuple[Callable[..., Any], ...] = attrs.field(default=(), converter=_to_tools)
+    tools: tuple[Callable[..., Any], ...] = attrs.field(default=(), converter=check_tools)
     on_question: QuestionCallback | None = attrs.field(default=None, validator=_is_hook)
     observer: Observer | None = attrs.field(default=None, validator=_is_hook)
     env: Mapping[str, str] = attrs.field(factory=dict, converter=servers.env, repr=False)
@@ -201,6 +196,17 @@ class Settings:
         ]:
             if not isinstance(value := getattr(self, name), kind):
                 raise ValueError(f"{name} must be {wanted}, not {type(value).__name__}")
+
+    @staticmethod
+    def from_toml(path: StrPath) -> "Settings":
+        """Read a config file. Its `agent`, `command` and `[http]` are for the command line.
+
+        Raises:
+            ValueError: It cannot be read, or is wrong. The message names the file and the key.
+        """
+        from .config import load
+
+        return load(path).settings
 
 
 class SettingsKeywords(TypedDict, total=False):

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import attrs
 
-from ..errors import AgentError, AuthRequired, UnsupportedOption
+from ..errors import AgentError, AgentUnavailable, AuthRequired, UnsupportedOption
 from ..events import ConfigOption
 from ..info import Configuration, Resolution
 from ..wire import messages
@@ -45,6 +45,8 @@ class Negotiator:
         self._originals = originals
         self._controls: dict[str, _Control] = {}
         self._resolutions: dict[str, Resolution] = {}
+        self._mechanisms: dict[str, str] = {}  # How each option was last changed.
+        self._safe_modes = services.runtime.modes(services.settings)
 
     @property
     def configuration(self) -> Configuration:
@@ -102,14 +104,31 @@ class Negotiator:
                     await self._set(name, self._originals[name], request)
             if not override:
                 self._originals.pop(name, None)
+        await self._keep_mode_safe(request)
         self.settled = selection
+
+    async def _keep_mode_safe(self, request: Request) -> None:
+        """Whatever `on_unsupported` says, no prompt goes out in a mode that the policy fails in."""
+        if not self._safe_modes:
+            return
+        if (control := self._controls.get("mode")) and control.current not in self._safe_modes:
+            await self._set("mode", self._safe_modes[0], request)
+        if not control or self._controls["mode"].current not in self._safe_modes:
+            raise AgentUnavailable(
+                f"{self._services.runtime.id} would not enter the mode {self._safe_modes[0]!r}, "
+                "without which `permissions` would not hold"
+            )
 
     async def _resolve(self, name: str, requested: str, request: Request) -> bool:
         runtime, settings = self._services.runtime, self._services.settings
         control = self._controls.get(name)
         offered = control.offered if control else {}
-        value = control and runtime.match_option(settings, name, requested, offered)
         problem = f"{runtime.id} does not offer the {name} {requested!r}"
+        if name == "mode" and self._safe_modes:
+            if runtime.match_option(settings, name, requested, offered):
+                problem = f"`permissions` would not hold in {runtime.id}'s mode {requested!r}"
+            offered = {id: title for id, title in offered.items() if id in self._safe_modes}
+        value = control and runtime.match_option(settings, name, requested, offered)
         if control and value:
             try:
                 await self._set(name, value, request)
@@ -119,7 +138,8 @@ class Negotiator:
                 problem = f"{runtime.id} refused the {name} {requested!r} ({error})"
             else:
                 applied = self._controls[name].current
-                self._resolutions[name] = Resolution(name, requested, applied, control.method)
+                mechanism = self._mechanisms.get(name, "launch")
+                self._resolutions[name] = Resolution(name, requested, applied, mechanism)
                 return True
         problem += f"; it offers {', '.join(offered)}" if offered else f"; it lists no {name}s"
         if settings.on_unsupported == "fail":
@@ -136,6 +156,7 @@ class Negotiator:
         if control.current != value:
             result = await request(control.method, control.params | {control.value_key: value})
             self._controls[name].current = value
+            self._mechanisms[name] = control.method
             self.absorb(messages.read(result, messages.SessionState))
 
 

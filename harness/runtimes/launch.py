@@ -19,5 +19,5 @@ def command(
         raise AgentUnavailable(
             f"{wanted!r} was not found: install it with `{install}`, or give its path as the "
             "`executable` setting"
-        )
+        ) from FileNotFoundError(wanted)
     return Command([found, *arguments], env, settings.workspace)
