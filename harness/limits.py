@@ -16,3 +16,9 @@ OPEN_REQUESTS = 1000
 
 LIST_PAGES = 10_000
 """The pages of an agent's session list."""
+
+ATTACHED_BYTES = 32 * MIB
+"""One prompt's attachments together. In base64 they still fit in a message."""
+
+TYPED_ANSWER_CHARACTERS = 1 * MIB
+"""The text that is searched for a typed answer, which happens on the event loop."""

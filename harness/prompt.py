@@ -2,7 +2,7 @@
 
 import math
 from contextlib import AbstractAsyncContextManager
-from typing import Generic, NamedTuple, TypeVar, Unpack
+from typing import Any, Generic, NamedTuple, TypeVar, Unpack, overload
 
 import attrs
 import trio
@@ -16,8 +16,9 @@ from .engine.turn import TurnState
 from .events import Attachment, Completed, Failed
 from .observer import TurnInfo
 from .policy import PermissionRequest
-from .settings import Options, OptionsKeywords
+from .settings import Options, OptionsKeywords, StrPath
 from .turn import Turn
+from .wire.codec import Json
 
 T = TypeVar("T")
 
@@ -42,9 +43,10 @@ class Response(Generic[T]):
 
 
 class _Plan(NamedTuple):
-    texts: tuple[str, ...] = ()
+    blocks: tuple[Json, ...] = ()
     options: Options = Options()
     wait_if_busy: float = math.inf
+    attached_bytes: int = 0
 
 
 class Prompt:
@@ -72,8 +74,37 @@ class Prompt:
 
     def user(self, text: str) -> "Prompt":
         """Append text. The agent gets each piece as a block of its own."""
-        texts, options, wait_if_busy = self._plan
-        plan = _Plan((*texts, checks.text(text, "a prompt")), options, wait_if_busy)
+        blocks, options, wait_if_busy, attached_bytes = self._plan
+        if checks.text(text, "a prompt"):
+            blocks = (*blocks, {"type": "text", "text": text})
+        return Prompt(self._engine, self._key, _Plan(blocks, options, wait_if_busy, attached_bytes))
+
+    def attach(
+        self,
+        source: StrPath | bytes | Attachment,
+        *,
+        mime_type: str | None = None,
+        name: str | None = None,
+    ) -> "Prompt":
+        """Append a file, an image or a resource. A file is read now.
+
+        If the agent does not take that kind of content, the turn fails with
+        `UnsupportedOperation` and nothing is sent.
+
+        Args:
+            source: A path, the content itself, or an `Attachment`.
+            mime_type: Needed for binary content whose name does not tell its type.
+            name: What to call it, in place of the file's name.
+
+        Raises:
+            ValueError: The file cannot be read, or its type is unknown.
+            LimitExceeded: The prompt's attachments are over 32 MiB together.
+        """
+        from .attachments import to_block
+
+        plan, settings = self._plan, self._engine.services.settings
+        block, total = to_block(source, mime_type, name, settings, plan.attached_bytes)
+        plan = plan._replace(blocks=(*plan.blocks, block), attached_bytes=total)
         return Prompt(self._engine, self._key, plan)
 
     def options(
@@ -91,17 +122,37 @@ class Prompt:
         limit = checks.seconds(seconds, "wait_if_busy", zero=True)
         return Prompt(self._engine, self._key, self._plan._replace(wait_if_busy=limit))
 
-    async def call(self) -> Response[None]:
+    @overload
+    async def call(self, *, output: None = None) -> Response[None]: ...
+
+    @overload
+    async def call(self, *, output: type[T], repairs: int = 2) -> Response[T]: ...
+
+    async def call(self, *, output: type[Any] | None = None, repairs: int = 2) -> Response[Any]:
         """Run the turn and return its answer.
 
         If this is cancelled, the turn ends at once and the agent is told to stop.
 
+        Args:
+            output: An attrs class, dataclass or TypedDict. The agent is told its shape, and the
+                value in its answer becomes `response.output`.
+            repairs: How many times to ask again for a valid value, within the same turn.
+
         Raises:
-            HarnessError: The cause of a failed turn, with the text so far as `partial`.
-            ValueError: The prompt is empty.
+            HarnessError: The cause of a failed turn, with the text so far as `partial`. It is
+                `InvalidOutput` if no attempt gave a valid value.
+            ValueError: The prompt is empty, or `output` has a type that JSON cannot hold.
         """
         await trio.lowlevel.checkpoint_if_cancelled()
+        review = None
+        if output is not None:
+            from .output.review import Review
+
+            review = Review(output, repairs, self._engine.services.secrets)
         state = self._new_turn(collect=True)
+        if review:
+            state.review = review
+            state.blocks.append(review.request)
         try:
             self._engine.submit(self._key, state)
             await state.finished()
@@ -113,8 +164,9 @@ class Prompt:
         if isinstance(state.outcome, Failed):
             state.outcome.cause.partial = content
             raise state.outcome.cause
+        value = review.value if review else None
         return Response(
-            content, state.outcome, None, tuple(state.attachments), tuple(state.refused)
+            content, state.outcome, value, tuple(state.attachments), tuple(state.refused)
         )
 
     def stream(self) -> AbstractAsyncContextManager[Turn, None]:
@@ -131,12 +183,12 @@ class Prompt:
     def _new_turn(self, *, collect: bool) -> TurnState:
         engine = self._engine
         engine.check_open()
-        texts, options, wait_if_busy = self._plan
-        if not any(text and not text.isspace() for text in texts):
+        blocks, options, wait_if_busy, _ = self._plan
+        if all("text" in block and block["text"].isspace() for block in blocks):
             raise ValueError("the prompt is empty: give it text with prompt(text) or user(text)")
         settings = engine.services.settings
         state = TurnState(
-            [{"type": "text", "text": text} for text in texts if text],
+            list(blocks),
             (options.provider, options.model, options.mode),
             options.timeout or settings.timeout,
             wait_if_busy,
@@ -145,9 +197,10 @@ class Prompt:
         if idle_timeout := options.idle_timeout or settings.idle_timeout:
             state.idle_timeout, state.watched = idle_timeout, True
         if settings.observer:
-            _, principal, name = self._key
+            principal, name = self._key.principal, self._key.name
+            text = "\n".join(block["text"] for block in blocks if "text" in block)
             model = options.model or settings.model
-            info = TurnInfo(engine.services.runtime.id, name, principal, model, "\n".join(texts))
+            info = TurnInfo(engine.services.runtime.id, name, principal, model, text)
             try:
                 state.observer, state.watched = settings.observer(info), True
             except Exception:
