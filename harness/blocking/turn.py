@@ -1,0 +1,130 @@
+"""A streamed turn, as a thread holds it."""
+
+import threading
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import Self, cast
+
+import trio
+
+from .. import Completed, Event, Failed, PermissionRequest, Text, TurnCancelled, TurnTimeout
+from .. import Prompt as TrioPrompt
+from .. import Turn as TrioTurn
+from .loop import Loop
+
+_BATCH = 16384  # Moving this many events keeps the other sessions waiting for about 2 ms.
+
+
+class Turn:
+    """A turn under way. Iterate it for its events: the last is `Completed` or `Failed`.
+
+    Ctrl-C during a wait for an event cancels the turn. Waiting from two threads at once is a
+    `trio.BusyResourceError`.
+    """
+
+    # A trip to the trio thread costs as much as a hundred events, so each one fetches all that
+    # have come. None is made before those are used up, which leaves the engine's limit on the
+    # backlog in force. Once there is an outcome, the engine is done with its queue.
+
+    def __init__(self, loop: Loop, turn: TrioTurn) -> None:
+        self._loop = loop
+        self._turn = turn
+        self._state = turn._state
+        self._batch: deque[Event] = deque()
+        self._queue = cast("deque[Event]", self._state.events)
+        self._waiting = threading.Lock()
+        self._exhausted = False
+
+    @property
+    def outcome(self) -> Completed | Failed | None:
+        """The terminal event, or None while the turn runs. It is always set after the block."""
+        return self._state.outcome
+
+    @property
+    def refused(self) -> tuple[PermissionRequest, ...]:
+        """What the agent has asked to do in this turn, and was refused."""
+        return self._turn.refused
+
+    def cancel(self) -> None:
+        """End the turn now, from any thread: the next event is `Failed` with `TurnCancelled`.
+
+        This does nothing to a turn that has already ended, whose events still all arrive.
+        """
+        if self._state.outcome is None:
+            self._loop.run_sync(self._turn.cancel)
+
+    def content(self) -> Iterator[str]:
+        """Iterate the text of the answer alone. Raises the cause if the turn fails."""
+        for event in self:
+            if type(event) is Text:
+                yield event.text
+            elif type(event) is Failed:
+                raise event.cause
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Event:
+        while (outcome := self._state.outcome) is None:
+            if self._batch:
+                return self._batch.popleft()
+            self._wait()
+        if type(outcome) is Failed and isinstance(outcome.cause, TurnCancelled | TurnTimeout):
+            self._batch.clear()
+        elif backlog := self._batch or self._queue:
+            return backlog.popleft()
+        if self._exhausted:
+            raise StopIteration
+        self._exhausted = True
+        return outcome
+
+    def _wait(self) -> None:
+        self._loop.check_may_wait()
+        if not self._waiting.acquire(blocking=False):
+            raise trio.BusyResourceError("another thread is already iterating this turn")
+        try:
+            self._loop.run(self._fetch)
+        except trio.ClosedResourceError:
+            self.cancel()
+        except BaseException:
+            self.cancel()
+            raise
+        finally:
+            self._waiting.release()
+
+    async def _fetch(self) -> None:
+        state = self._state
+        if not state.events and not state.outcome:
+            await state.changed()
+        if not state.outcome:
+            events = [state.take() for _ in range(min(len(state.events), _BATCH))]
+            self._batch.extend(cast("list[Event]", events))
+
+
+@contextmanager
+def open_turn(loop: Loop, prompt: TrioPrompt) -> Iterator[Turn]:
+    entered: Future[Turn] = Future()
+    holder: Future[None] = Future()
+
+    async def hold() -> None:
+        async with prompt.stream() as turn:
+            entered.set_result(Turn(loop, turn))
+            await trio.sleep_forever()
+
+    def on_end(_: object) -> None:
+        if not entered.done() and not holder.cancelled():
+            entered.set_exception(holder.exception())
+
+    loop.check_may_wait()
+    try:
+        holder.add_done_callback(on_end)
+        loop.start(hold, holder)
+        turn = entered.result()
+        try:
+            yield turn
+        finally:
+            turn.cancel()
+    finally:
+        holder.cancel()
