@@ -5,7 +5,7 @@ from concurrent.futures import Future
 
 import trio
 
-from .. import HarnessError, Options
+from .. import HarnessError, Options, checks
 from .client import Client
 from .goose_lines import GooseLines
 from .prompt import Prompt
@@ -82,7 +82,7 @@ class Executor:
         return info.version if info and info.version else None
 
     def _prompt(self, text: str, options: Options | None) -> Prompt:
-        return self._client.prompt().user(text).options(options)
+        return self._client.prompt(checks.word(text, "the prompt")).options(options)
 
 
 def _stream(prompt: Prompt, read: Callable[[Turn], Iterable[str]]) -> Generator[str, None, None]:

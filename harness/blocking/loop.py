@@ -17,7 +17,9 @@ T = TypeVar("T")
 
 
 def _closed() -> trio.ClosedResourceError:
-    return trio.ClosedResourceError("the client is closed: use it inside its `with` block")
+    return trio.ClosedResourceError(
+        "the client is closed: use it inside its `with` block, in the process that opened it"
+    )
 
 
 class Loop:
@@ -92,7 +94,11 @@ class Loop:
             except BaseException as error:
                 future.set_exception(error)
 
-        if threading.current_thread() is self._thread or not self._soon(call):
+        if threading.current_thread() is self._thread:
+            call()
+        elif not self._soon(call):
+            if not (self._thread.is_alive() or self._stopped.done()):
+                raise _closed()  # After a fork, the engine is the parent's.
             call()
         return future.result()
 
@@ -117,6 +123,8 @@ class Loop:
             trio.run(self._main, opening, opened)
         except BaseException as error:
             (self._stopped if opened.done() else opened).set_exception(error)
+        if not self._started.done():
+            self._started.set_exception(trio.RunFinishedError())
         if not self._stopped.done():
             self._stopped.set_result(None)
 
@@ -130,7 +138,6 @@ class Loop:
                 async with opening as client:
                     opened.set_result(client)
                     await self._closing.wait()
-                await trio.lowlevel.checkpoint()
             finally:
                 self._nursery = None
 

@@ -9,7 +9,7 @@ from .. import Prompt as TrioPrompt
 from ..checks import Duration
 from ..settings import OptionsKeywords
 from .loop import Loop
-from .turn import Turn, open_turn
+from .turn import Stream, Turn
 
 
 class Prompt:
@@ -69,4 +69,4 @@ class Prompt:
         Raises:
             ValueError: The prompt is empty.
         """
-        return open_turn(self._loop, self._prompt)
+        return Stream(self._loop, self._prompt)

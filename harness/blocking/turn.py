@@ -4,7 +4,6 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
 from typing import Self, cast
 
 import trio
@@ -103,28 +102,38 @@ class Turn:
             self._batch.extend(cast("list[Event]", events))
 
 
-@contextmanager
-def open_turn(loop: Loop, prompt: TrioPrompt) -> Iterator[Turn]:
-    entered: Future[Turn] = Future()
-    holder: Future[None] = Future()
+class Stream:
+    """The `with` block of a turn. A task on the trio thread holds its `async with` open."""
 
-    async def hold() -> None:
-        async with prompt.stream() as turn:
-            entered.set_result(Turn(loop, turn))
+    def __init__(self, loop: Loop, prompt: TrioPrompt) -> None:
+        self._loop = loop
+        self._stream = prompt.stream()
+        self._entered: Future[Turn] = Future()
+        self._holder: Future[None] = Future()
+
+    def __enter__(self) -> Turn:
+        self._loop.check_may_wait()
+        if self._entered.done():
+            raise RuntimeError("a stream runs once: call stream() again for another turn")
+        try:
+            self._holder.add_done_callback(self._on_holder_end)
+            self._loop.start(self._hold, self._holder)
+            return self._entered.result()
+        except BaseException:
+            self._holder.cancel()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self._entered.result().cancel()
+        finally:
+            self._holder.cancel()
+
+    async def _hold(self) -> None:
+        async with self._stream as turn:
+            self._entered.set_result(Turn(self._loop, turn))
             await trio.sleep_forever()
 
-    def on_end(_: object) -> None:
-        if not entered.done() and not holder.cancelled():
-            entered.set_exception(holder.exception())
-
-    loop.check_may_wait()
-    try:
-        holder.add_done_callback(on_end)
-        loop.start(hold, holder)
-        turn = entered.result()
-        try:
-            yield turn
-        finally:
-            turn.cancel()
-    finally:
-        holder.cancel()
+    def _on_holder_end(self, holder: Future[None]) -> None:
+        if not self._entered.done() and not holder.cancelled():
+            self._entered.set_exception(holder.exception())
