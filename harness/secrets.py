@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from secrets import token_hex
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
@@ -11,6 +12,12 @@ from .settings import Settings
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSW|AUTH|CREDENTIAL", re.IGNORECASE)
 _SHORTEST = 5  # Masking "1" or "true" would garble every message and hide nothing.
 _SHORTEST_UNNAMED = 12
+_ROUTE = re.compile("mcp-[0-9a-f]{48}")
+
+
+def new_route() -> str:
+    """An unguessable URL path. It is masked by its shape, so that none has to be remembered."""
+    return f"/mcp-{token_hex(24)}"
 
 
 class Secrets:
@@ -32,9 +39,10 @@ class Secrets:
         if isinstance(value, str):
             for secret in self._known:
                 value = value.replace(secret, "***")
-        elif isinstance(value, list):
+            return _ROUTE.sub("***", value)
+        if isinstance(value, list):
             return [self(item) for item in value]
-        elif isinstance(value, dict):
+        if isinstance(value, dict):
             return {self(key): self(item) for key, item in value.items()}
         return value
 

@@ -3,13 +3,15 @@
 import os
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 from urllib.parse import urlsplit
 
 import attrs
 
 from . import checks
 
+if TYPE_CHECKING:
+    import httpx2
 TOOLS_SERVER = "app"
 """The name of the MCP server through which the agent sees the `tools` setting."""
 
@@ -67,8 +69,10 @@ class HttpServer:
 
 McpServer: TypeAlias = StdioServer | HttpServer
 
-McpAuth: TypeAlias = Callable[[HttpServer, str | None], Awaitable[Any]]
-"""Gives the credentials for a server and a principal."""
+McpAuth: TypeAlias = Callable[
+    [HttpServer, str | None], Awaitable["httpx2.Auth | Mapping[str, str] | None"]
+]
+"""Gives a principal's credentials for one request to a server: an auth, headers, or none."""
 
 
 def check_servers(value: Iterable[McpServer]) -> tuple[McpServer, ...]:
@@ -78,4 +82,6 @@ def check_servers(value: Iterable[McpServer]) -> tuple[McpServer, ...]:
     names = [server.name for server in servers]
     if twice := {name for name in names if names.count(name) > 1}:
         raise ValueError(f"two MCP servers are named {twice.pop()!r}: give each its own name")
+    if TOOLS_SERVER in names:
+        raise ValueError(f"the MCP server name {TOOLS_SERVER!r} is kept for `tools`: use another")
     return servers
