@@ -8,7 +8,7 @@ import signal
 import socket
 import traceback
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, contextmanager
+from contextlib import AbstractAsyncContextManager, closing, contextmanager
 from functools import partial
 from logging import getLogger
 from typing import Any, Protocol
@@ -124,7 +124,7 @@ class Loopback:
 
         with self._contained():
             async with trio.open_nursery() as nursery:
-                with stream.socket:
+                with closing(stream.socket):  # Unlike its own `with`, this wakes a writer.
                     nursery.start_soon(speak_http)
                     await trio.sleep_forever()
 

@@ -7,6 +7,7 @@ from contextlib import aclosing, asynccontextmanager, suppress
 
 import httpx2
 import orjson
+import trio
 from mcp.client.oauth import OAuthError
 from mcp.server.transport_security import RequestBodyLimitMiddleware
 from mcp.types import INTERNAL_ERROR
@@ -80,16 +81,11 @@ class Proxy:
             nursery.start_soon(cancel_on_hang_up)
             try:
                 async with aclosing(await self._ask(request, body)) as response:
-                    status, headers = response.status_code, _passed_on(response.headers.raw)
-                    if status in (401, 403, 407):
+                    if (status := response.status_code) in (401, 403, 407):
                         # As it stands, it would start the agent's own login, or quote the token.
                         raise _Refusal(f"it refused the credentials with HTTP {status}")
                     answering = True
-                    await send(
-                        {"type": "http.response.start", "status": status, "headers": headers}
-                    )
-                    async for chunk in response.aiter_bytes():
-                        await send({"type": "http.response.body", "body": chunk, "more_body": True})
+                    await _relay(response, send)
             except Exception as error:
                 message = self._report(error)
                 if not answering:  # Otherwise the agent sees the body cut short.
@@ -138,6 +134,15 @@ class Proxy:
                 for each in record.args
             )
         return True
+
+
+async def _relay(response: httpx2.Response, send: Send) -> None:
+    headers = _passed_on(response.headers.raw)
+    await send({"type": "http.response.start", "status": response.status_code, "headers": headers})
+    async for chunk in response.aiter_bytes():
+        # httpx2's generators unwind only from a read. A write ends when its socket is closed.
+        with trio.CancelScope(shield=True):
+            await send({"type": "http.response.body", "body": chunk, "more_body": True})
 
 
 def _passed_on(headers: Iterable[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
