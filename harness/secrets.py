@@ -27,6 +27,11 @@ class Secrets:
         self._known: list[str] = []
         self.add(*_given(settings))
 
+    @property
+    def known(self) -> tuple[str, ...]:
+        """The secrets, longest first. Routes are not among them."""
+        return tuple(self._known)
+
     def add(self, *secrets: str) -> None:
         # Longest first, so that a secret inside another does not leave the rest showing.
         known = {*self._known, *(secret for secret in secrets if len(secret) >= _SHORTEST)}

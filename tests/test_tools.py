@@ -84,7 +84,7 @@ async def test_a_function_is_listed_and_called(mode):
         assert tool.input_schema["properties"]["a"] == {"type": "integer"}
         assert await call(url, "add", mode, a=2, b=3) == "5"
         assert "error: Bad arguments. a: Input should be" in await call(url, "add", mode, a="x")
-        assert "error: There is no tool 'sum'. Use one of: add." == await call(url, "sum", mode)
+        assert await call(url, "sum", mode) == "error: There is no tool 'sum'. Use one of: add."
 
 
 @dataclasses.dataclass
