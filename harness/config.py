@@ -6,20 +6,21 @@ import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import attrs
 
 from . import checks, servers
+from .policy import Policy, Preset, Rule
 from .servers import HttpServer, McpServer, StdioServer
-from .settings import Pool, Provider, Settings, StrPath
+from .settings import OnUnsupported, Pool, Provider, Settings, StrPath
 
 FORMAT_VERSION = 1
-PERMISSIONS = ("read-only", "edit", "allow-all")
+PERMISSIONS = get_args(Preset)
 
 _FUNCTIONS = ("mcp_auth", "tools", "on_question", "observer")  # A file cannot hold these.
 _SETTINGS = [name for name in attrs.fields_dict(Settings) if name not in _FUNCTIONS]
-_CHOICES = {"permissions": PERMISSIONS, "on_unsupported": ("fail", "warn", "ignore")}
+_TOP_KEYS = ["version", "agent", "command", *_SETTINGS, "http"]
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _PART = r"(\d+(?:\.\d+)?) ?(ms|[smhd]) ?"
@@ -43,8 +44,10 @@ class Config:
     path: Path | None = None
 
 
-def load(path: StrPath, **overrides: Any) -> Config:
-    """Read a config file. `overrides` are settings that take the place of the file's.
+def load(
+    path: StrPath, defaults: Mapping[str, Any] = {}, overrides: Mapping[str, Any] = {}
+) -> Config:
+    """Read a config file, whose settings go over `defaults` and under `overrides`.
 
     Raises:
         ValueError: The file cannot be read, or is wrong. The message names the file and the key.
@@ -55,12 +58,12 @@ def load(path: StrPath, **overrides: Any) -> Config:
     with within(str(file)):
         if (version := table.pop("version", FORMAT_VERSION)) != FORMAT_VERSION:
             raise ValueError(f"version is {version!r}, and this release reads {FORMAT_VERSION}")
-        check_keys(table, ["agent", "command", *_SETTINGS, "http"])
+        check_keys(table, _TOP_KEYS)
         http = _table(table.pop("http", {}), "http")
         table = {key: from_env(value, key) for key, value in table.items() if key not in overrides}
         agent = _agent(table.pop("agent", None), table.pop("command", None), folder)
         fields = {key: _setting(key, value, folder) for key, value in table.items()}
-        settings = Settings(**fields)
+        settings = Settings(**{**defaults, **fields})
     return Config(agent, attrs.evolve(settings, **overrides), http, file)
 
 
@@ -77,17 +80,15 @@ def read_toml(file: Path) -> dict[str, Any]:
 
 def duration(value: object, what: str) -> float:
     """The seconds in a number, or in text such as "90", "30s" or "1h30m"."""
-    if isinstance(value, str):
-        text = value.strip().lower()
-        if re.fullmatch(r"\d+(\.\d+)?", text):
-            value = float(text)
-        elif re.fullmatch(f"(?:{_PART})+", text):
-            value = sum(float(count) * _UNITS[unit] for count, unit in re.findall(_PART, text))
-        else:
-            raise ValueError(
-                f"{what} must be seconds, or a duration such as '30s', '10m' or '1h30m', "
-                f"not {value!r}"
-            )
+    text = value.strip().lower() if isinstance(value, str) else ""
+    if re.fullmatch(r"\d+(\.\d+)?|inf", text):
+        value = float(text)
+    elif re.fullmatch(f"(?:{_PART})+", text):
+        value = sum(float(count) * _UNITS[unit] for count, unit in re.findall(_PART, text))
+    elif type(value) not in (int, float):
+        raise ValueError(
+            f"{what} must be seconds, or a duration such as '30s', '10m' or '1h30m', not {value!r}"
+        )
     return checks.seconds(value, what)
 
 
@@ -103,11 +104,13 @@ def from_env(value: Any, key: str) -> Any:
         return [from_env(item, key) for item in value]
     if not isinstance(value, dict):
         return value
-    if "from_env" not in value:
+    if not any(re.sub("[_-]", "", name.lower()) == "fromenv" for name in value):
         return {name: from_env(item, f"{key}.{name}") for name, item in value.items()}
     with within(key):
         check_keys(value, ["from_env", "prefix"])
-        name = checks.word(value["from_env"], "from_env")
+        name = checks.text(value["from_env"], "from_env")
+        if not name.isidentifier():  # It may be the secret itself, so it is not shown.
+            raise ValueError("from_env must be the name of an environment variable, with no '$'")
         if not os.environ.get(name):
             raise ValueError(f"the environment variable {name} is not set")
         return checks.text(value.get("prefix", ""), "prefix") + os.environ[name]
@@ -115,8 +118,11 @@ def from_env(value: Any, key: str) -> Any:
 
 def check_keys(table: Iterable[str], known: list[str]) -> None:
     for key in table:
-        if key not in known:
-            raise ValueError(checks.unknown(key, known, "key"))
+        if key in known:
+            continue
+        if key in _TOP_KEYS:  # In TOML, a line added at the end lands in the last table.
+            raise ValueError(f"{key!r} is not a key here; a setting goes above the first [table]")
+        raise ValueError(checks.unknown(key, known, "key"))
 
 
 @contextlib.contextmanager
@@ -151,8 +157,31 @@ def _setting(key: str, value: Any, folder: Path) -> Any:
             return _build(Pool, value, key, durations=("session_ttl", "process_ttl"))
         case "mcp_servers", _:
             return [_server(name, each, folder) for name, each in _table(value, key).items()]
-        case _ if key in _CHOICES and value not in _CHOICES[key]:
-            raise ValueError(checks.unknown(str(value), _CHOICES[key], f"value for {key}"))
+        case "permissions", dict():
+            return _policy(value)
+        case "permissions", _:
+            return _choice(value, PERMISSIONS, key)
+        case "on_unsupported", _:
+            return _choice(value, get_args(OnUnsupported), key)
+    return value
+
+
+def _policy(table: dict[str, Any]) -> Policy:
+    with within("permissions"):
+        check_keys(table, list(attrs.fields_dict(Policy)))
+        base = _choice(table.get("base", Policy().base), PERMISSIONS, "base")
+        return Policy(base, allow=_rules(table, "allow"), deny=_rules(table, "deny"))
+
+
+def _rules(table: dict[str, Any], key: str) -> list[Rule]:
+    if not isinstance(rules := table.get(key, []), list):
+        raise ValueError(f'{key} must be a list of rules, such as [{{ command = "git diff" }}]')
+    return [_build(Rule, rule, f"{key} rule {number}") for number, rule in enumerate(rules, 1)]
+
+
+def _choice(value: Any, choices: tuple[str, ...], key: str) -> Any:
+    if value not in choices:
+        raise ValueError(f"{key}: {checks.unknown(str(value), choices, 'value')}")
     return value
 
 

@@ -6,6 +6,7 @@ Each subcommand is the module of its name, imported only when it is chosen. It h
 
 import argparse
 import importlib
+import logging
 import os
 import signal
 import sys
@@ -14,7 +15,7 @@ from collections.abc import Sequence
 import trio
 
 from .. import HarnessError, __version__
-from .status import Status, complain, status_of
+from .status import Complaints, Status, complain, status_of
 
 COMMANDS = {
     "run": "send one prompt and print the answer",
@@ -40,16 +41,17 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = importlib.import_module(f".{name}", __name__)
             module.add_arguments(command)
     args = parser.parse_args(words)
+    logging.lastResort = Complaints(logging.WARNING)
     try:
         status: int = trio.run(module.run, args)
         sys.stdout.flush()
-    except (HarnessError, ValueError) as error:
-        complain(error)
-        return status_of(error)
     except KeyboardInterrupt:
         return Status.INTERRUPTED
     except BrokenPipeError:
         # The reader has left, as `head` does. Python would fail again as it flushes on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
+    except (HarnessError, ValueError, OSError) as error:
+        complain(error)
+        return status_of(error)
     return status

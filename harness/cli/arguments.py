@@ -8,9 +8,9 @@ from typing import Any
 
 import attrs
 
-from .. import Settings, checks, config
+from .. import Policy, Settings, checks, config
 from ..config import Config
-from ..runtimes import NAMED
+from ..runtimes import NAMED, Agent
 
 
 def add_agent(parser: argparse.ArgumentParser) -> None:
@@ -32,9 +32,23 @@ def add_turn_settings(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--permissions", choices=config.PERMISSIONS, help="default: read-only")
 
 
-def load(args: argparse.Namespace, *, need_agent: bool = True) -> Config:
-    """The config file, if there is one, with the options laid over it. Raises `ValueError`."""
-    names = ("workspace", "executable", "state_dir", "timeout", "model", "mode", "permissions")
+def add_session(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--session", metavar="NAME", help="continue the conversation of this name")
+
+
+def for_session(args: argparse.Namespace, **defaults: Any) -> tuple[Agent, Settings]:
+    """As `load`, with the names of earlier runs at hand only if `--session` was given."""
+    loaded = load(args, state_dir=user_state(), **defaults)
+    assert loaded.agent
+    if args.session is None:
+        return loaded.agent, attrs.evolve(loaded.settings, state_dir=None)
+    checks.session_name(args.session)
+    return loaded.agent, loaded.settings
+
+
+def load(args: argparse.Namespace, *, need_agent: bool = True, **defaults: Any) -> Config:
+    """The options, over the config file, over `defaults`. Raises `ValueError`."""
+    names = ("workspace", "executable", "state_dir", "timeout", "model", "mode")
     given: dict[str, Any] = {n: v for n in names if (v := getattr(args, n, None)) is not None}
     if "timeout" in given:
         given["timeout"] = config.duration(given["timeout"], "--timeout")
@@ -42,9 +56,9 @@ def load(args: argparse.Namespace, *, need_agent: bool = True) -> Config:
         [given["executable"]] = config.command([given["executable"]], Path.cwd())
     # Never a file from the workspace: it may be a stranger's, and a config can start commands.
     if args.config is not None or user_config().exists():
-        loaded = config.load(user_config() if args.config is None else args.config, **given)
+        loaded = config.load(user_config() if args.config is None else args.config, defaults, given)
     else:
-        loaded = Config(None, Settings(**given))
+        loaded = Config(None, Settings(**defaults | given))
 
     agent: str | tuple[str, ...] | None = loaded.agent
     if args.command is not None:
@@ -59,7 +73,20 @@ def load(args: argparse.Namespace, *, need_agent: bool = True) -> Config:
         raise ValueError(
             f"name an agent: --agent ID ({', '.join(NAMED)}), --command 'ARGV' or --config FILE"
         )
-    return attrs.evolve(loaded, agent=agent)
+    settings = settings_for(agent, loaded)
+    if "executable" in given:
+        settings = attrs.evolve(settings, executable=given["executable"])
+    if preset := getattr(args, "permissions", None):  # The file's rules still hold.
+        policy = attrs.evolve(Policy.of(settings.permissions), base=preset)
+        settings = attrs.evolve(settings, permissions=policy)
+    return attrs.evolve(loaded, agent=agent, settings=settings)
+
+
+def settings_for(agent: Agent | None, loaded: Config) -> Settings:
+    """The settings, less those that only make sense for another agent that the file names."""
+    if loaded.agent in (None, agent):
+        return loaded.settings
+    return attrs.evolve(loaded.settings, executable=None, agent_config={})
 
 
 def user_config() -> Path:

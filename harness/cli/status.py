@@ -1,10 +1,11 @@
 """How a command ends: its exit status, and its last words."""
 
 import enum
+import logging
 import sys
 
-from .. import SessionLost, TurnTimeout
-from .text import printable
+from .. import Completed, Failed, SessionLost, StopReason, Turn, TurnTimeout
+from .text import one_line, printable
 
 
 class Status(enum.IntEnum):
@@ -32,3 +33,26 @@ def status_of(error: Exception) -> Status:
 
 def complain(what: object) -> None:
     print(f"acp-harness: {printable(str(what))}", file=sys.stderr)
+
+
+def report(turn: Turn) -> Status:
+    """Say what went wrong in a turn that has ended, if anything did."""
+    for request in turn.refused:
+        complain(f"permission refused: {one_line(request.command or request.title)}")
+    match turn.outcome:
+        case Failed(cause):
+            complain(cause)
+            return status_of(cause)
+        case _ if turn.refused:
+            return Status.PERMISSION_DENIED
+        case Completed(reason) if reason != StopReason.END_TURN:
+            complain(f"the agent stopped early: {reason}")
+            return Status.ERROR
+    return Status.OK
+
+
+class Complaints(logging.Handler):
+    """Prints what the library logs, which may quote the agent."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        complain(self.format(record))

@@ -1,0 +1,84 @@
+"""`acp-harness chat`: a conversation on a terminal."""
+
+import argparse
+import math
+import signal
+import sys
+
+import attrs
+import trio
+
+from .. import Client, PermissionRequest, Policy, Prompt, Settings, open_client
+from ..host.judge import Judge
+from . import arguments
+from .status import Status, complain, report
+from .terminal import Terminal
+from .text import DIM, printable, styled
+from .views import show_turn
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    arguments.add_session(parser)
+    arguments.add_agent(parser)
+    arguments.add_turn_settings(parser)
+
+
+async def run(args: argparse.Namespace) -> int:
+    # A person is there to stop a turn, and may be slow to answer a question or to come back.
+    agent, settings = arguments.for_session(args, timeout=math.inf)
+    pool = attrs.evolve(settings.pool, session_ttl=math.inf)
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise ValueError("chat needs a terminal: in a pipe or a script, use `acp-harness run`")
+    terminal = Terminal()
+    policy = _asking(settings, terminal)
+    async with open_client(agent, settings, permissions=policy, pool=pool) as client:
+        name = args.session or "chat"
+        session = await _open(client, name)
+        hello = f"{session} in {settings.workspace}. Ctrl-C ends a turn, and Ctrl-D the chat."
+        print(styled(printable(hello), DIM))
+        await _converse(client, client.prompt().session(name), terminal)
+    return Status.OK
+
+
+def _asking(settings: Settings, terminal: Terminal) -> Policy:
+    """The same policy, except that the person decides what it neither allows nor denies."""
+    policy, judge = Policy.of(settings.permissions), Judge(settings)
+
+    async def decide(request: PermissionRequest) -> bool:
+        return await judge.allows(request) or await terminal.ask(request)
+
+    return policy if policy.base == "allow-all" else attrs.evolve(policy, base=decide)
+
+
+async def _open(client: Client, name: str) -> str:
+    """Start the agent, so that a failure shows before anything is typed. Returns a description."""
+    continued = name in await client.sessions.names()
+    model = (await client.open_session(name)).configuration.applied("model")
+    who = f"{client.runtime_id} ({model})" if model else client.runtime_id
+    return f"Continuing {name} with {who}" if continued else f"Talking with {who}"
+
+
+async def _converse(client: Client, session: Prompt, terminal: Terminal) -> None:
+    from .keyboard import Keyboard  # Importing readline can write to the terminal.
+
+    keyboard = Keyboard((client.settings.state_dir or arguments.user_state()) / "chat-history.v1")
+    told = set()
+    while (line := await keyboard.read()) is not None:
+        if not line.strip():
+            continue
+        try:
+            prompt = session.user(line)
+        except ValueError as error:
+            complain(error)
+            continue
+        with trio.open_signal_receiver(signal.SIGINT) as signals:
+            turn, interrupted = await show_turn(prompt, terminal, signals)
+        for notice in client.notices():
+            if notice not in told:
+                told.add(notice)
+                complain(f"{notice.severity}: {notice.text}")
+        if interrupted:
+            print(styled("Cancelled.", DIM))
+        else:
+            report(turn)
+    print()
