@@ -1,8 +1,9 @@
 """trio-jsonrpc's WebSocket transport, fitted to ACP. Only imported with the `remote` extra."""
 
 import ssl
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
+from types import SimpleNamespace
 from typing import Any
 
 import trio
@@ -62,29 +63,47 @@ async def open_websocket(
 ) -> AsyncIterator[Transport]:
     # We dial, because trio-websocket would log the URL's query and leak the socket on a failure.
     stream = await _dial(host, port, tls)
-    sent = [(name.encode(), value.strip().encode()) for name, value in headers.items()]
+    socket = None
+
+    async def read(reader: Callable[[], Awaitable[None]]) -> None:
+        # Left alone, a handshake that is cut off waits for ever, and a garbled one raises noise.
+        try:
+            await reader()
+        except trio_websocket.ConnectionRejected as rejection:
+            raise _rejected(rejection.status_code) from None
+        except Exception:
+            if socket:
+                raise
+        if not socket:
+            raise AgentUnavailable(
+                "the WebSocket handshake failed: check the URL's scheme and port"
+            )
+
     try:
         async with open_service_nursery() as nursery:
             socket = await trio_websocket.wrap_client_stream(
-                nursery,
+                SimpleNamespace(start_soon=lambda reader: nursery.start_soon(read, reader)),
                 stream,
                 authority,
                 target,
-                extra_headers=sent,
+                extra_headers=[
+                    (name.encode(), text.strip().encode()) for name, text in headers.items()
+                ],
                 max_message_size=MESSAGE_BYTES,
             )
             nursery.start_soon(_keep_alive, socket)
             yield TextFrames(socket)
             with trio.move_on_after(_CLOSE_SECONDS):
                 await socket.aclose()
-    except trio_websocket.ConnectionRejected as rejection:
-        status = rejection.status_code
-        message = f"the server answered the WebSocket handshake with HTTP {status}"
-        if status in (401, 403):
-            raise AuthRequired(f"{message}: check the credentials", status) from None
-        raise AgentUnavailable(message) from None
     finally:
         await trio.aclose_forcefully(stream)
+
+
+def _rejected(status: int) -> HarnessError:
+    message = f"the server answered the WebSocket handshake with HTTP {status}"
+    if status in (401, 403):
+        return AuthRequired(f"{message}: check the credentials", status)
+    return AgentUnavailable(message)
 
 
 async def _dial(host: str, port: int, tls: ssl.SSLContext | None) -> trio.abc.Stream:
