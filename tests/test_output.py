@@ -20,6 +20,8 @@ from harness.output.search import find
 from harness.output.shapes import Mismatch, object_shape
 from harness.testing import Exit, Say, ScriptedAgent, Sleep, Stop
 
+from .docs import example
+
 REPAIR = "could not be used"
 
 
@@ -305,6 +307,34 @@ def test_the_reader_is_strict_and_agrees_with_the_schema(kind, good, expected, b
             find(json.dumps({"value": each}), shape)
 
 
+@attrs.frozen
+class Negate:
+    of: "Negate | Double | int"
+    tag: Literal["negate"]
+
+
+@attrs.frozen
+class Double:
+    of: "Negate | Double | int"
+    tag: Literal["double"]
+
+
+def test_a_deep_tagged_union_is_read_once():
+    text, expected = "1", 1
+    for _ in range(60):  # Trying both members in full at each level would never end.
+        text, expected = f'{{"of": {text}, "tag": "double"}}', Double(expected, "double")
+    assert find(text, object_shape(Double)) == expected
+
+
 def test_a_reason_gives_the_path():
     with pytest.raises(Mismatch, match=r"^at children\[1\].name: expected string, got 3$"):
         find('{"children": [{}, {"name": 3}]}', object_shape(Tree))
+
+
+async def test_the_example_in_the_manual():
+    names = {"__name__": __name__}
+    exec(example("typed-answer"), names)
+    answer = '{"approve": false, "findings": [{"path": "a.py", "severity": "blocker"}]}'
+    async with harness.open_client(ScriptedAgent(Say(answer))) as client:
+        verdict = await names["review"](client)
+    assert verdict == names["Verdict"](False, [names["Finding"]("a.py", "blocker")])

@@ -225,6 +225,9 @@ def _mapping(item: Shape) -> Shape:
 
 
 def _record(fields: dict[str, Shape], required: list[str], make: Callable[..., object]) -> Shape:
+    # Tags first, or each member of a recursive union would read the whole tree below it.
+    order = sorted(fields, key=lambda name: "enum" not in fields[name].schema)
+
     def read(value: Any) -> Any:
         if type(value) is not dict:
             raise _expected("object", value)
@@ -233,7 +236,7 @@ def _record(fields: dict[str, Shape], required: list[str], make: Callable[..., o
         # A misspelt key must not quietly leave a default in its place.
         if unknown := [name for name in value if name not in fields]:
             raise Mismatch(f"unknown keys {json.dumps(unknown):.200}")
-        values = {key: _read_at(key, fields[key], each) for key, each in value.items()}
+        values = {key: _read_at(key, fields[key], value[key]) for key in order if key in value}
         return _build(lambda keywords: make(**keywords), values)
 
     properties = {name: field.schema for name, field in fields.items()}
