@@ -2,6 +2,7 @@ import asyncio
 import concurrent.futures
 import contextvars
 import inspect
+import json
 import math
 import queue
 import signal
@@ -9,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+import typing
 
 import psutil
 import pytest
@@ -17,7 +19,7 @@ import trio
 import harness
 from harness import Completed, Failed, Text, TurnCancelled, blocking
 from harness.engine import turn as engine_turn
-from harness.testing import Ask, Exit, Fail, Recall, Say, ScriptedAgent, Sleep
+from harness.testing import Ask, Call, Exit, Fail, Recall, Say, ScriptedAgent, Sleep
 
 from .docs import example
 
@@ -74,6 +76,25 @@ def test_builder_and_call(client, agent):
     assert prompt.user("recall").call().content == "one\ntwo"
     assert client.prompt("recall").session("a").call().content == ""
     assert agent.params("session/set_config_option")[0]["value"] == "large"
+
+
+def test_attachments_and_typed_answers(client, agent):
+    class Verdict(typing.TypedDict):
+        safe: bool
+
+    agent.on("judge", Say('{"safe": true}'))
+    prompt = client.prompt("judge").attach(b"\x89PNG", mime_type="image/png")
+    assert prompt.call(output=Verdict).output == {"safe": True}
+    assert prompt.submit(output=Verdict).result(PATIENCE).output == {"safe": True}
+    assert agent.params("session/prompt")[0]["prompt"][1]["mimeType"] == "image/png"
+
+
+def test_a_plain_function_answers_questions(agent):
+    form = {"mode": "form", "message": "Name?", "requestedSchema": {"type": "object"}}
+    agent.on("form", Call("elicitation/create", form))
+    with blocking.open_client(agent, on_question=lambda asked: {"name": asked.message}) as client:
+        answer = json.loads(client.prompt("form").call().content)
+    assert answer == {"action": "accept", "content": {"name": "Name?"}}
 
 
 def test_failures_come_out_as_themselves(client, agent):
@@ -257,7 +278,10 @@ async def allow(request):
     return True
 
 
-@pytest.mark.parametrize("callback", [allow, lambda request: allow(request), lambda _: True])
+@pytest.mark.parametrize(
+    "callback",
+    [allow, lambda request: allow(request), lambda _: True, harness.Policy(lambda _: True)],
+)
 def test_callbacks_may_be_plain_or_async(agent, callback):
     with blocking.open_client(agent, harness.Settings(permissions=callback)) as client:
         assert client.prompt("ask").call().content == "allowed"

@@ -2,13 +2,13 @@
 
 import inspect
 import math
-from collections.abc import Callable
 from typing import Any, Self, Unpack
 
+import attrs
 import trio
 
 from .. import Client as TrioClient
-from .. import HarnessInfo, Notice, Session, Settings, Statistics
+from .. import HarnessInfo, Notice, Policy, Session, Settings, Statistics
 from .. import open_client as open_trio_client
 from ..runtimes import Agent
 from ..settings import SettingsKeywords
@@ -98,20 +98,23 @@ def open_client(
     """
     given: dict[str, Any] = dict(keywords)
     for name in _CALLBACKS:
-        callback = given.get(name, getattr(settings, name, None))
-        if callable(callback) and not inspect.iscoroutinefunction(callback):
-            given[name] = _on_a_thread(callback)
+        if value := given.get(name, getattr(settings, name, None)):
+            given[name] = _made_async(value)
     loop = Loop(open_trio_client(agent, settings, **given))
     return Client(loop, loop.client)
 
 
-def _on_a_thread(callback: Callable[..., Any]) -> Callable[..., Any]:
+def _made_async(setting: Any) -> Any:
+    if isinstance(setting, Policy):
+        return attrs.evolve(setting, base=_made_async(setting.base))
+    if not callable(setting) or inspect.iscoroutinefunction(setting):
+        return setting
     # Without a limiter of their own, callbacks that wait for people would hold up the engine.
     limiter = trio.CapacityLimiter(math.inf)
 
     async def call(*arguments: object) -> Any:
         [result] = await trio.to_thread.run_sync(
-            lambda: [callback(*arguments)],  # In a list, or trio would refuse a coroutine.
+            lambda: [setting(*arguments)],  # In a list, or trio would refuse a coroutine.
             abandon_on_cancel=True,
             limiter=limiter,
         )

@@ -2,14 +2,17 @@
 
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
-from typing import Unpack
+from functools import partial
+from typing import Any, TypeVar, Unpack, overload
 
-from .. import Options, Response
+from .. import Attachment, Options, Response
 from .. import Prompt as TrioPrompt
 from ..checks import Duration
-from ..settings import OptionsKeywords
+from ..settings import OptionsKeywords, StrPath
 from .loop import Loop
 from .turn import Stream, Turn
+
+T = TypeVar("T")
 
 
 class Prompt:
@@ -33,6 +36,16 @@ class Prompt:
         """Append text. The agent gets each piece as a block of its own."""
         return Prompt(self._loop, self._prompt.user(text))
 
+    def attach(
+        self,
+        source: StrPath | bytes | Attachment,
+        *,
+        mime_type: str | None = None,
+        name: str | None = None,
+    ) -> "Prompt":
+        """Append a file, an image or a resource. A file is read now."""
+        return Prompt(self._loop, self._prompt.attach(source, mime_type=mime_type, name=name))
+
     def options(
         self, options: Options | None = None, /, **keywords: Unpack[OptionsKeywords]
     ) -> "Prompt":
@@ -43,22 +56,36 @@ class Prompt:
         """Wait at most this long for the session or the pool. With 0, fail at once."""
         return Prompt(self._loop, self._prompt.wait_if_busy(seconds))
 
-    def call(self) -> Response[None]:
+    @overload
+    def call(self, *, output: None = None) -> Response[None]: ...
+
+    @overload
+    def call(self, *, output: type[T], repairs: int = 2) -> Response[T]: ...
+
+    def call(self, *, output: type[Any] | None = None, repairs: int = 2) -> Response[Any]:
         """Run the turn and return its answer. Ctrl-C ends it, and tells the agent to stop.
 
         Raises:
             HarnessError: The cause of a failed turn, with the text so far as `partial`.
-            ValueError: The prompt is empty.
+            ValueError: The prompt is empty, or `output` has a type that JSON cannot hold.
         """
-        return self._loop.run(self._prompt.call)
+        return self._loop.run(partial(self._prompt.call, output=output, repairs=repairs))
 
-    def submit(self) -> Future[Response[None]]:
+    @overload
+    def submit(self, *, output: None = None) -> Future[Response[None]]: ...
+
+    @overload
+    def submit(self, *, output: type[T], repairs: int = 2) -> Future[Response[T]]: ...
+
+    def submit(self, *, output: type[Any] | None = None, repairs: int = 2) -> Future[Response[Any]]:
         """Start the turn, and return the future of what `call` would return or raise.
 
         Cancelling the future ends the turn, however far it has got. Its callbacks may run on the
         client's thread, so they must not block.
         """
-        return self._loop.start(self._prompt.call, Future())
+        return self._loop.start(
+            partial(self._prompt.call, output=output, repairs=repairs), Future()
+        )
 
     def stream(self) -> AbstractContextManager[Turn, None]:
         """Run the turn inside a `with` block, which gives a `Turn` to iterate.
