@@ -10,13 +10,13 @@ from typing import Self
 import trio
 import trio.testing
 
-from .. import Operation, Runtime, Settings
+from .. import Operation, Runtime, Settings, checks
 from ..groups import open_service_nursery
 from ..settings import StrPath
 from ..wire.codec import Json
 from .agent_process import ScriptedProcess
 from .script import Conversations, Script
-from .steps import Echo, Step
+from .steps import Ask, Echo, OnCancel, Step
 
 _EXIT_SECONDS = 0.5
 
@@ -52,9 +52,19 @@ class ScriptedAgent(Runtime):
         self.received: list[Json] = []
         self.starts = 0
         offered = [Operation(operation).value for operation in operations]
-        self._script = Script(steps or [Echo()], offered, models, modes, page_size)
+        self._script = Script(_checked(steps) or [Echo()], offered, models, modes, page_size)
         self._conversations = Conversations()
         self._running: list[ScriptedProcess] = []
+
+    def __repr__(self) -> str:
+        script = self._script
+        options = [
+            f"{name}={getattr(script, name)!r}" for name in ("operations", "models", "modes")
+        ]
+        calls = [("ScriptedAgent", [*map(repr, script.default), *options])]
+        for name, rules in [(".on", script.by_prompt), (".before", script.by_method)]:
+            calls += [(name, [*map(repr, (key, *steps))]) for key, steps in rules.items()]
+        return "".join(f"{name}({', '.join(arguments)})" for name, arguments in calls)
 
     def on(self, trigger: str, *steps: Step) -> Self:
         """Take these steps for a prompt that contains `trigger`. The longest trigger wins.
@@ -62,12 +72,12 @@ class ScriptedAgent(Runtime):
         Unless a step answers the prompt, `end_turn` follows the last one. A cancel stops them
         at the next step that waits.
         """
-        self._script.by_prompt[trigger] = steps
+        self._script.by_prompt[checks.text(trigger, "a trigger")] = _checked(steps)
         return self
 
     def before(self, method: str, *steps: Step) -> Self:
         """Take these steps before answering an ACP method, such as "session/new"."""
-        self._script.by_method[str(method)] = steps
+        self._script.by_method[str(method)] = _checked(steps)
         return self
 
     def params(self, method: str) -> list[Json]:
@@ -92,12 +102,7 @@ class ScriptedAgent(Runtime):
         home = Path(folder).resolve()
         home.mkdir(parents=True, exist_ok=True)
         (home / "script.pickle").write_bytes(pickle.dumps(self._script))
-        package_root = str(Path(__file__).parents[2])
-        program = (
-            f"import sys; sys.path.insert(0, {package_root!r}); "
-            "from harness.testing.agent_process import main; main()"
-        )
-        return [sys.executable, "-P", "-c", program, str(home)]
+        return [sys.executable, "-P", str(Path(__file__).with_name("child.py")), str(home)]
 
     @asynccontextmanager
     async def connect(self, settings: Settings) -> AsyncIterator[trio.abc.Stream]:
@@ -135,3 +140,17 @@ class ScriptedAgent(Runtime):
                     await gone.wait()
         finally:
             exit(-9)
+
+
+def _checked(steps: Sequence[Step]) -> Sequence[Step]:
+    if not isinstance(steps, Sequence) or isinstance(steps, str):
+        raise ValueError(f"expected a list of steps, such as [Say('text')], not {steps!r:.60}")
+    for step in steps:
+        if not isinstance(step, Step):
+            raise ValueError(f"expected a step, such as Say('text'), not {step!r:.60}")
+        if isinstance(step, Ask):
+            _checked(step.allowed)
+            _checked(step.refused)
+        elif isinstance(step, OnCancel):
+            _checked(step.steps)
+    return steps

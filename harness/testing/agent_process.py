@@ -145,7 +145,7 @@ class ScriptedProcess:
             "agentInfo": {"name": "scripted", "version": "1"},
             "agentCapabilities": {
                 "loadSession": offered.pop("load", None) is not None,
-                "sessionCapabilities": offered,
+                "sessionCapabilities": offered | {"systemPrompt": {}},
                 "promptCapabilities": {"image": True, "embeddedContext": True},
                 "mcpCapabilities": {"http": True},
             },
