@@ -3,7 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from .agent import ScriptedAgent
 from .steps import (
     Answer,
     Ask,
@@ -27,6 +26,7 @@ from .steps import (
 )
 
 if TYPE_CHECKING:
+    from .agent import ScriptedAgent
     from .model import ModelRequest, Reply, ScriptedModel, ToolUse
     from .scratch import scratch_env
 
@@ -60,7 +60,8 @@ __all__ = [
 
 # These need the `testing` extra, or are slow to import.
 _LAZY = dict.fromkeys(["ModelRequest", "Reply", "ScriptedModel", "ToolUse"], "model") | {
-    "scratch_env": "scratch"
+    "ScriptedAgent": "agent",
+    "scratch_env": "scratch",
 }
 
 if not TYPE_CHECKING:

@@ -6,9 +6,13 @@ fixture reaches for what it needs only when a test asks for it.
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+import threading
+from collections.abc import AsyncIterator, Iterator
+from concurrent import futures
+from typing import Any
 
 import pytest
+import trio
 
 from .. import Client, Provider, Settings, open_client, testing
 
@@ -30,10 +34,10 @@ async def scripted_client(
 
 
 @pytest.fixture
-async def scripted_model() -> AsyncIterator[testing.ScriptedModel]:
-    """A `ScriptedModel` that is serving on loopback."""
-    async with testing.ScriptedModel().serving() as model:
-        yield model
+def scripted_model(request: pytest.FixtureRequest) -> Any:
+    """A `ScriptedModel` that is serving on loopback: in a trio test's run, or else on a thread."""
+    in_trio = request.node.get_closest_marker("trio")
+    return request.getfixturevalue("_model_in_trio" if in_trio else "_model_on_a_thread")
 
 
 @pytest.fixture
@@ -47,3 +51,30 @@ def real_agent_settings(
         provider=Provider(base_url=scripted_model.base_url, api_key=scripted_model.api_key),
         model=scripted_model.models[0],
     )
+
+
+@pytest.fixture
+async def _model_in_trio() -> AsyncIterator[testing.ScriptedModel]:
+    async with testing.ScriptedModel().serving() as model:
+        yield model
+
+
+@pytest.fixture
+def _model_on_a_thread() -> Iterator[testing.ScriptedModel]:
+    model = testing.ScriptedModel()
+    ready: futures.Future[None] = futures.Future()
+    done = threading.Event()
+
+    async def serve() -> None:
+        async with model.serving():
+            ready.set_result(None)
+            await trio.to_thread.run_sync(done.wait, abandon_on_cancel=True)
+
+    with futures.ThreadPoolExecutor(1) as thread:
+        serving = thread.submit(trio.run, serve)
+        try:
+            futures.wait([ready, serving], return_when=futures.FIRST_COMPLETED)
+            yield model
+        finally:
+            done.set()
+        serving.result()
