@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -69,13 +70,14 @@ def load(
 
 def read_toml(file: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(file.read_text("utf-8-sig"))
+        text = file.read_text("utf-8-sig")
+        return tomllib.loads(text)
     except OSError as error:
         raise ValueError(f"{file} cannot be read: {error.strerror}") from None
     except UnicodeDecodeError:
         raise ValueError(f"{file} is not UTF-8: save it in that encoding") from None
     except tomllib.TOMLDecodeError as error:
-        raise ValueError(f"{file} is not valid TOML: {error}") from None
+        raise ValueError(f"{file} is not valid TOML: {error}{_lookalike(text, error)}") from None
 
 
 def duration(value: object, what: str) -> float:
@@ -132,6 +134,15 @@ def within(place: str) -> Iterator[None]:
         yield
     except ValueError as error:
         raise ValueError(f"{place}: {error}") from None
+
+
+def _lookalike(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """Names a curly quote or a no-break space at an error's place, where it would look right."""
+    if place := re.search(r"line (\d+), column (\d+)", str(error)):
+        character = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+        if not character.isascii():
+            return f", where there is a {unicodedata.name(character, 'strange character').lower()}"
+    return ""
 
 
 def _agent(name: object, argv: object, folder: Path) -> str | tuple[str, ...] | None:

@@ -6,6 +6,7 @@ Each subcommand is the module of its name, imported only when it is chosen. It h
 
 import argparse
 import importlib
+import io
 import logging
 import os
 import signal
@@ -41,6 +42,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = importlib.import_module(f".{name}", __name__)
             module.add_arguments(command)
     args = parser.parse_args(words)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.lastResort = Complaints(logging.WARNING)
     try:
         status: int = trio.run(module.run, args)

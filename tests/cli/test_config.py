@@ -100,6 +100,7 @@ def test_durations(text, seconds):
         ("mcp_servers.a = {}", "mcp_servers.a: give either command or url"),
         ("[[mcp_servers]]\nname = 'a'", "mcp_servers must be a table"),
         ("workspace = 'absent'", "is not a folder"),
+        ("\nmodel =\N{NO-BREAK SPACE}'a'", "column 8), where there is a no-break space"),
         ("model = large", "is not valid TOML: Invalid value (at line 1, column 9)"),
     ],
 )
