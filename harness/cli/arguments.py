@@ -1,6 +1,7 @@
 """The options that choose an agent and its settings, which the subcommands share."""
 
 import argparse
+import math
 import os
 import shlex
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 
 import attrs
 
-from .. import Policy, Settings, checks, config
+from .. import Policy, Pool, Settings, checks, config
 from ..config import Config
 from ..runtimes import NAMED, Agent
 
@@ -37,13 +38,14 @@ def add_session(parser: argparse.ArgumentParser) -> None:
 
 
 def for_session(args: argparse.Namespace, **defaults: Any) -> tuple[Agent, Settings]:
-    """As `load`, with the names of earlier runs at hand only if `--session` was given."""
+    """As `load`, for a command that has one session."""
     loaded = load(args, state_dir=user_state(), **defaults)
     assert loaded.agent
-    if args.session is None:
-        return loaded.agent, attrs.evolve(loaded.settings, state_dir=None)
-    checks.session_name(args.session)
-    return loaded.agent, loaded.settings
+    # One process is enough, and a person who comes back after hours expects the same conversation.
+    settings = attrs.evolve(loaded.settings, pool=Pool(session_ttl=math.inf))
+    if args.session is not None:
+        checks.session_name(args.session)
+    return loaded.agent, settings
 
 
 def load(args: argparse.Namespace, *, need_agent: bool = True, **defaults: Any) -> Config:
@@ -73,20 +75,13 @@ def load(args: argparse.Namespace, *, need_agent: bool = True, **defaults: Any) 
         raise ValueError(
             f"name an agent: --agent ID ({', '.join(NAMED)}), --command 'ARGV' or --config FILE"
         )
-    settings = settings_for(agent, loaded)
-    if "executable" in given:
-        settings = attrs.evolve(settings, executable=given["executable"])
+    settings = loaded.settings
+    if loaded.agent not in (None, agent):  # These two only make sense for the file's own agent.
+        settings = attrs.evolve(settings, executable=given.get("executable"), agent_config={})
     if preset := getattr(args, "permissions", None):  # The file's rules still hold.
         policy = attrs.evolve(Policy.of(settings.permissions), base=preset)
         settings = attrs.evolve(settings, permissions=policy)
     return attrs.evolve(loaded, agent=agent, settings=settings)
-
-
-def settings_for(agent: Agent | None, loaded: Config) -> Settings:
-    """The settings, less those that only make sense for another agent that the file names."""
-    if loaded.agent in (None, agent):
-        return loaded.settings
-    return attrs.evolve(loaded.settings, executable=None, agent_config={})
 
 
 def user_config() -> Path:

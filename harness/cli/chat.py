@@ -4,6 +4,7 @@ import argparse
 import math
 import signal
 import sys
+from pathlib import Path
 
 import attrs
 import trio
@@ -24,19 +25,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 async def run(args: argparse.Namespace) -> int:
-    # A person is there to stop a turn, and may be slow to answer a question or to come back.
+    # A person is there to stop a turn, and may be slow to answer a question.
     agent, settings = arguments.for_session(args, timeout=math.inf)
-    pool = attrs.evolve(settings.pool, session_ttl=math.inf)
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise ValueError("chat needs a terminal: in a pipe or a script, use `acp-harness run`")
     terminal = Terminal()
     policy = _asking(settings, terminal)
-    async with open_client(agent, settings, permissions=policy, pool=pool) as client:
+    assert settings.state_dir
+    history = settings.state_dir / "chat-history.v1"
+    state_dir = settings.state_dir if args.session else None
+    async with open_client(agent, settings, permissions=policy, state_dir=state_dir) as client:
         name = args.session or "chat"
         session = await _open(client, name)
         hello = f"{session} in {settings.workspace}. Ctrl-C ends a turn, and Ctrl-D the chat."
         print(styled(printable(hello), DIM))
-        await _converse(client, client.prompt().session(name), terminal)
+        # A second Ctrl-C that comes just as a turn ends must not end the chat.
+        handler = signal.signal(signal.SIGINT, lambda *_: None)
+        try:
+            await _converse(client, client.prompt().session(name), terminal, history)
+        finally:
+            signal.signal(signal.SIGINT, handler)
     return Status.OK
 
 
@@ -58,10 +66,10 @@ async def _open(client: Client, name: str) -> str:
     return f"Continuing {name} with {who}" if continued else f"Talking with {who}"
 
 
-async def _converse(client: Client, session: Prompt, terminal: Terminal) -> None:
+async def _converse(client: Client, session: Prompt, terminal: Terminal, history: Path) -> None:
     from .keyboard import Keyboard  # Importing readline can write to the terminal.
 
-    keyboard = Keyboard((client.settings.state_dir or arguments.user_state()) / "chat-history.v1")
+    keyboard = Keyboard(history)
     told = set()
     while (line := await keyboard.read()) is not None:
         if not line.strip():

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import tempfile
 
+import attrs
 import trio
 
 from .. import (
@@ -12,10 +13,10 @@ from .. import (
     Client,
     HarnessError,
     Operation,
+    Pool,
     Settings,
     open_client,
 )
-from ..config import Config
 from ..runtimes import NAMED, Agent
 from . import arguments
 from .status import Status
@@ -36,10 +37,16 @@ async def run(args: argparse.Namespace) -> int:
     # In an empty folder, since checking on an agent is no reason to show it a project.
     with tempfile.TemporaryDirectory(prefix="acp-harness-") as empty:
         loaded = arguments.load(args, need_agent=False, workspace=empty, timeout=60)
-        agents = [loaded.agent] if loaded.agent else []
-        if not (agents and (args.agent or args.command or args.config)):
-            agents += [name for name in NAMED if name != loaded.agent]
-        checkups = [_Checkup(agent, loaded, not args.no_prompt) for agent in agents]
+        agents, settings = {}, loaded.settings
+        if loaded.agent:
+            agents[loaded.agent] = settings
+            # Its model and provider are its own. The others are tried as they are installed.
+            settings = Settings(workspace=empty, timeout=settings.timeout, env=settings.env)
+        elif settings.executable:
+            raise ValueError("an executable needs the name of its agent: add --agent")
+        if not (loaded.agent and (args.agent or args.command or args.config)):
+            agents |= {name: settings for name in NAMED if name not in agents}
+        checkups = [_Checkup(*each, prompt=not args.no_prompt) for each in agents.items()]
         async with trio.open_nursery() as nursery:
             for checkup in checkups:
                 nursery.start_soon(checkup.run)
@@ -48,11 +55,11 @@ async def run(args: argparse.Namespace) -> int:
 
 
 class _Checkup:
-    def __init__(self, agent: Agent, loaded: Config, prompt: bool) -> None:
+    def __init__(self, agent: Agent, settings: Settings, *, prompt: bool) -> None:
         self.works = False
         self._agent = agent
         self._name = agent if isinstance(agent, str) else "the command"
-        self._settings: Settings = arguments.settings_for(agent, loaded)
+        self._settings = attrs.evolve(settings, state_dir=None, pool=Pool())
         self._prompt = prompt
         self._findings: dict[str, str] = {}
 
@@ -65,7 +72,7 @@ class _Checkup:
 
     async def run(self) -> None:
         try:
-            async with open_client(self._agent, self._settings, state_dir=None) as client:
+            async with open_client(self._agent, self._settings) as client:
                 self._name = client.runtime_id
                 try:
                     await self._examine(client)

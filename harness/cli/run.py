@@ -27,7 +27,8 @@ async def run(args: argparse.Namespace) -> int:
     agent, settings = arguments.for_session(args)
     texts = _texts(args.prompt)
     with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
-        async with open_client(agent, settings) as client:
+        state_dir = settings.state_dir if args.session else None
+        async with open_client(agent, settings, state_dir=state_dir) as client:
             prompt = client.prompt().session(args.session) if args.session else client.prompt()
             for text in texts:
                 prompt = prompt.user(text)

@@ -5,7 +5,7 @@ import json
 
 import attrs
 
-from .. import Client, Operation, SessionLost, open_client
+from .. import Client, Operation, Pool, SessionLost, open_client
 from . import arguments
 from .status import Status
 from .text import table
@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 async def run(args: argparse.Namespace) -> int:
     loaded = arguments.load(args, state_dir=arguments.user_state())
     assert loaded.agent
-    async with open_client(loaded.agent, loaded.settings) as client:
+    async with open_client(loaded.agent, loaded.settings, pool=Pool()) as client:
         await args.action(client, await client.sessions.names(), args)
     return Status.OK
 

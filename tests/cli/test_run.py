@@ -241,6 +241,12 @@ def test_the_permissions_option_keeps_the_rules_of_the_file(shell):
     assert shell("run", "go", *options)[:2] == (5, "ls\n")
 
 
+def test_another_agent_does_not_get_the_executable_of_the_files_own(shell):
+    (shell.workspace / "mine.toml").write_text("agent = 'opencode'\nexecutable = 'bin/opencode'")
+    shell.use(ScriptedAgent())
+    assert shell("run", "go", "--config", "mine.toml") == (0, "go\n", "")
+
+
 def test_run_imports_only_what_it_needs(shell):
     shell.use(ScriptedAgent())
     shell.env["PYTHONPROFILEIMPORTTIME"] = "1"
