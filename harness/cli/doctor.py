@@ -8,7 +8,6 @@ import attrs
 import trio
 
 from .. import (
-    AgentUnavailable,
     AuthRequired,
     Client,
     HarnessError,
@@ -87,7 +86,10 @@ class _Checkup:
     def _stage(self, error: Exception) -> str:
         if isinstance(error, AuthRequired):
             return "signed in"
-        if isinstance(error, AgentUnavailable) and isinstance(error.__cause__, FileNotFoundError):
+        root: BaseException = error
+        while root.__cause__:
+            root = root.__cause__
+        if isinstance(root, FileNotFoundError):
             return "installed"
         return "answers" if "starts" in self._findings else "starts"
 
