@@ -55,6 +55,7 @@ from .policy import PermissionRequest, Policy, Rule
 from .prompt import Prompt, Response
 from .questions import Question
 from .runtimes.base import Adapter, Runtime
+from .runtimes.remote import OverTransport, WebSocket
 from .servers import HttpServer, StdioServer
 from .sessions import Sessions
 from .settings import Options, Pool, Provider, Settings
@@ -91,6 +92,7 @@ __all__ = [
     "Notice",
     "Operation",
     "Options",
+    "OverTransport",
     "PermissionRequest",
     "PlanEntry",
     "PlanUpdated",
@@ -129,6 +131,7 @@ __all__ = [
     "UnsupportedOption",
     "UsageUpdated",
     "UserText",
+    "WebSocket",
     "__version__",
     "current_call",
     "open_client",

@@ -209,8 +209,8 @@ class Settings:
         return load(path).settings
 
 
-class SettingsKeywords(TypedDict, total=False):
-    """`Settings` as the keywords of `open_client`, for type checkers."""
+class PlainKeywords(TypedDict, total=False):
+    """The settings that take no async function, which the blocking client shares."""
 
     workspace: StrPath
     agent_workspace: str | None
@@ -222,19 +222,24 @@ class SettingsKeywords(TypedDict, total=False):
     mode: str | None
     provider: str | Provider | None
     on_unsupported: OnUnsupported
-    permissions: Permissions
     trust_workspace: bool
     system_prompt: str | None
     mcp_servers: Iterable[McpServer]
-    mcp_auth: McpAuth | None
     tools: Iterable[Callable[..., Any]]
-    on_question: QuestionCallback | None
     observer: Observer | None
     env: Mapping[str, str]
     executable: StrPath | None
     agent_config: Mapping[str, Any]
     pool: Pool
     state_dir: StrPath | None
+
+
+class SettingsKeywords(PlainKeywords, total=False):
+    """`Settings` as the keywords of `open_client`, for type checkers."""
+
+    permissions: Permissions
+    mcp_auth: McpAuth | None
+    on_question: QuestionCallback | None
 
 
 class OptionsKeywords(TypedDict, total=False):

@@ -76,7 +76,7 @@ class AgentProcess:
                 await trio.sleep_until(not_before)
                 self._life.relative_deadline = settings.start_timeout
                 async with runtime.connect(settings) as endpoint, self._open(endpoint) as link:
-                    await self._serve(link)
+                    await self._serve(runtime._tap(link, self._services.secrets))
             self._fail(AgentUnavailable(f"no connection in {settings.start_timeout:g} s"))
         except Exception as error:
             self._fail(error)

@@ -24,6 +24,7 @@ class Services:
         self.settings = settings
         self.workspace = settings.agent_workspace or str(settings.workspace)
         self.secrets = Secrets(settings)
+        self.secrets.add(*runtime.secrets)
         self.mcp = McpServers(settings, self.secrets, self.start_soon)
         self.notices: dict[Notice, None] = {}
         self._nursery = nursery

@@ -5,11 +5,15 @@ import os
 from collections.abc import Sequence
 from typing import TypeAlias
 
+import trio
+
 from ..settings import StrPath
+from ..wire.link import Transport
 from .argv import ArgvRuntime
 from .base import Runtime
+from .remote import OverTransport, WebSocket, is_transport
 
-Agent: TypeAlias = str | Sequence[StrPath] | Runtime
+Agent: TypeAlias = str | Sequence[StrPath] | Runtime | Transport | trio.abc.Stream
 
 NAMED = {"opencode": "OpenCode"}
 """The agents known by name. Each is a class in the module of that name, imported when used."""
@@ -18,6 +22,12 @@ NAMED = {"opencode": "OpenCode"}
 def resolve(agent: Agent) -> Runtime:
     if isinstance(agent, Runtime):
         return agent
+    if isinstance(agent, str) and "://" in agent:  # Never shown: it may hold a token.
+        if not agent.lower().startswith(("ws://", "wss://")):
+            raise ValueError("a remote agent's URL must start with ws:// or wss://")
+        return WebSocket(agent)
+    if is_transport(agent):
+        return OverTransport(agent)
     if isinstance(agent, Sequence) and not isinstance(agent, str | bytes):
         return ArgvRuntime(agent)
     if isinstance(agent, str) and agent in NAMED:

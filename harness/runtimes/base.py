@@ -9,10 +9,11 @@ import trio
 
 from ..errors import HarnessError
 from ..policy import PermissionRequest
+from ..secrets import Secrets
 from ..settings import Settings
 from ..wire.child import Command
 from ..wire.codec import Json
-from ..wire.link import Transport
+from ..wire.link import Link, Transport
 
 Endpoint: TypeAlias = Command | Transport | trio.abc.Stream
 """A child process to start, a transport of whole messages, or a stream of JSON lines."""
@@ -56,6 +57,7 @@ class Runtime(abc.ABC):
 
     Attributes:
         id: A short name, which `client.runtime_id` reports and stored session names are kept by.
+        secrets: Strings to mask in what the agent says back, besides those in the settings.
         mcp_is_per_session: False if one session's MCP servers show in the others of its process.
             None means unknown.
         message_ids_are_unique: False if a later turn may reuse the id of an earlier message.
@@ -67,6 +69,7 @@ class Runtime(abc.ABC):
     """
 
     id: str
+    secrets: Sequence[str] = ()
     delivers_system_prompt: bool = False
     mcp_is_per_session: bool | None = None
     message_ids_are_unique: bool = True
@@ -117,6 +120,10 @@ class Runtime(abc.ABC):
     def adapter(self, settings: Settings, emit: Callable[[Json], None]) -> Adapter | None:
         """A new `Adapter` for one session, or None if the agent's ACP needs no rewriting."""
         return None
+
+    def _tap(self, link: Link, secrets: Secrets) -> Link:
+        """The link that the engine uses for a new process. A recording listens in here."""
+        return link
 
 
 def refuse_endpoint(settings: Settings) -> None:
