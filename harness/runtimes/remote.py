@@ -5,6 +5,7 @@ import re
 import ssl
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import TypeGuard
 from urllib.parse import quote, unquote, urlsplit
 
 import trio
@@ -143,5 +144,5 @@ class OverTransport(_Remote):
             yield self._transport
 
 
-def is_transport(value: object) -> bool:
+def is_transport(value: object) -> TypeGuard[Transport | trio.abc.Stream]:
     return isinstance(value, trio.abc.Stream) or (hasattr(value, "recv") and hasattr(value, "send"))
