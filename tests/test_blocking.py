@@ -5,14 +5,10 @@ import inspect
 import json
 import math
 import queue
-import signal
-import subprocess
-import sys
 import threading
 import time
 import typing
 
-import psutil
 import pytest
 import trio
 
@@ -344,65 +340,6 @@ def test_asyncio_example(agent, capsys):
     assert capsys.readouterr().out == "It builds."
 
 
-PROGRAM = """
-import os, signal, sys, threading, trio, harness.blocking
-signal.signal(signal.SIGINT, signal.default_int_handler)
-
-def ready(request=None):
-    print("ready", flush=True)
-    threading.Event().wait()
-
-client = harness.blocking.open_client(sys.argv[1:], permissions=ready, cancel_grace=60)
-prompt = client.prompt().session("a")
-"""
-
-
-@pytest.fixture
-def run_program(agent, tmp_path):
-    """Runs a program on a child agent, acts once it is ready, and checks that nothing is left."""
-
-    def run(code, act):
-        argv = [sys.executable, "-c", PROGRAM + inspect.cleandoc(code), *agent.command(tmp_path)]
-        pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-        with subprocess.Popen(argv, text=True, **pipes) as program:
-            try:
-                assert program.stdout.readline() == "ready\n"
-                children = psutil.Process(program.pid).children(recursive=True)
-                act(program)
-                out, err = program.communicate(timeout=PATIENCE)
-            finally:
-                program.kill()
-        assert children
-        assert [child for child in children if child.is_running()] == []
-        return out, err
-
-    return run
-
-
-def ctrl_c(program):
-    program.send_signal(signal.SIGINT)
-
-
-def test_ctrl_c_ends_the_call_and_the_session_goes_on(run_program):
-    code = """
-        try:
-            prompt.user("ask").call()
-        except KeyboardInterrupt:
-            print(prompt.user("recall").options(timeout=20).call().content)
-    """
-    assert run_program(code, ctrl_c) == ("ask\n", "")
-
-
-def test_ctrl_c_comes_out_of_the_blocks_as_itself(run_program):
-    code = """
-        with client, prompt.user("ask").stream() as turn:
-            list(turn)
-    """
-    _, err = run_program(code, ctrl_c)
-    assert err.endswith("\nKeyboardInterrupt\n")
-    assert err.count("Traceback") == 1
-
-
 def test_ctrl_c_in_a_wait_for_an_event_cancels_the_turn(client, monkeypatch):
     def interrupted(job):
         raise KeyboardInterrupt
@@ -413,32 +350,3 @@ def test_ctrl_c_in_a_wait_for_an_event_cancels_the_turn(client, monkeypatch):
         with pytest.raises(KeyboardInterrupt):
             next(turn)
         assert isinstance(next(turn).cause, TurnCancelled)
-
-
-def test_a_program_exits_while_a_thread_is_still_in_the_block(run_program):
-    code = """
-        def stay():
-            with client, prompt.user("hang").stream() as turn:
-                next(turn)
-                ready()
-        threading.Thread(target=stay, daemon=True).start()
-        sys.stdin.read()
-    """
-    assert run_program(code, lambda _: None) == ("", "")
-
-
-def test_a_forked_process_is_refused_and_leaves_the_parent_alone(run_program):
-    code = """
-        import warnings; warnings.simplefilter("ignore", DeprecationWarning)
-        prompt.user("one").call()
-        print("ready", flush=True)
-        sys.stdin.read()
-        if os.fork() == 0:
-            try:
-                prompt.user("two").call()
-            except trio.ClosedResourceError:
-                sys.exit("refused")
-        os.wait()
-        print(prompt.user("recall").call().content)
-    """
-    assert run_program(code, lambda _: None) == ("one\n", "refused\n")

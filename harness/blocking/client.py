@@ -2,21 +2,48 @@
 
 import inspect
 import math
-from typing import Any, Self, Unpack
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import attrs
 import trio
 
 from .. import Client as TrioClient
-from .. import HarnessInfo, Notice, Policy, Session, Settings, Statistics
+from .. import (
+    HarnessInfo,
+    HttpServer,
+    Notice,
+    PermissionRequest,
+    Policy,
+    Question,
+    Session,
+    Settings,
+    Statistics,
+)
 from .. import open_client as open_trio_client
+from ..policy import Permissions
+from ..questions import QuestionCallback
 from ..runtimes import Agent
-from ..settings import SettingsKeywords
+from ..servers import McpAuth
+from ..settings import PlainKeywords
 from .loop import Loop
 from .prompt import Prompt
 from .sessions import Sessions
 
+if TYPE_CHECKING:
+    import httpx2
+
+    _PlainAuth = Callable[[HttpServer, str | None], httpx2.Auth | Mapping[str, str] | None]
+
 _CALLBACKS = ("permissions", "on_question", "mcp_auth")
+
+
+class Keywords(PlainKeywords, total=False):
+    """The keywords of `open_client`, for type checkers."""
+
+    permissions: Permissions | Callable[[PermissionRequest], bool]
+    on_question: QuestionCallback | Callable[[Question], Mapping[str, Any] | None] | None
+    mcp_auth: "McpAuth | _PlainAuth | None"
 
 
 class Client:
@@ -86,7 +113,7 @@ class Client:
 
 
 def open_client(
-    agent: Agent, settings: Settings | None = None, **keywords: Unpack[SettingsKeywords]
+    agent: Agent, settings: Settings | None = None, **keywords: Unpack[Keywords]
 ) -> Client:
     """Open a client as `harness.open_client` does, on a trio thread of its own.
 
