@@ -28,6 +28,8 @@ from .steps import (
 if TYPE_CHECKING:
     from .agent import ScriptedAgent
     from .model import ModelRequest, Reply, ScriptedModel, ToolUse
+    from .recording import record
+    from .replaying import replay
     from .scratch import scratch_env
 
 __all__ = [
@@ -55,12 +57,16 @@ __all__ = [
     "ToolUse",
     "Update",
     "Write",
+    "record",
+    "replay",
     "scratch_env",
 ]
 
 # These need the `testing` extra, or are slow to import.
 _LAZY = dict.fromkeys(["ModelRequest", "Reply", "ScriptedModel", "ToolUse"], "model") | {
     "ScriptedAgent": "agent",
+    "record": "recording",
+    "replay": "replaying",
     "scratch_env": "scratch",
 }
 

@@ -1,0 +1,143 @@
+"""Records the traffic of any agent."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager
+from pathlib import Path
+from typing import Any, cast
+
+import trio
+
+from .. import HarnessError, Runtime, Settings, checks, runtimes
+from ..runtimes.base import Endpoint
+from ..secrets import Secrets
+from ..settings import StrPath
+from ..wire.link import Link
+from . import tape
+from .masking import Mask, local_paths
+
+
+class Wrapper(Runtime):
+    """Is another runtime in every part of the interface that a subclass does not define."""
+
+    def __init__(self, wrapped: Runtime) -> None:
+        self.wrapped = wrapped
+
+    def __getattribute__(self, name: str) -> Any:
+        in_interface = name == "id" or (name in vars(Runtime) and not name.startswith("__"))
+        if in_interface and name not in vars(type(self)):
+            return getattr(self.wrapped, name)
+        return super().__getattribute__(name)
+
+
+@contextmanager
+def record(
+    agent: runtimes.Agent, path: StrPath, *, secrets: Iterable[str] = ()
+) -> Iterator[Runtime]:
+    """Give an agent for `open_client`, whose traffic is written to `path` when the block ends.
+
+    The file is replaced however the block ends, unless the agent was never started.
+
+    Args:
+        agent: Whatever `open_client` takes.
+        path: The file for `replay`. Its folder is created.
+        secrets: Strings to mask, besides the client's own secrets and local paths.
+
+    Raises:
+        ValueError: The agent is not valid.
+        OSError: The file cannot be written.
+    """
+    file = checks.path(path, "path")
+    recorder = _Recorder(runtimes.resolve(agent), check_secrets(secrets))
+    file.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        yield recorder
+    finally:
+        recorder.save(file)
+
+
+def check_secrets(secrets: Iterable[str]) -> list[str]:
+    if isinstance(secrets, str):
+        raise ValueError("secrets must be a list of strings, not one string")
+    return [checks.word(secret, "a secret") for secret in secrets]
+
+
+class _Recorder(Wrapper):
+    def __init__(self, wrapped: Runtime, secrets: list[str]) -> None:
+        super().__init__(wrapped)
+        self._given_secrets = secrets
+        self._secrets: list[Secrets] = []  # Of each process. A client learns more as it runs.
+        self._paths: dict[tuple[str, str], None] = {}
+        self._heard: list[tape.Entry] = []
+
+    def connect(self, settings: Settings) -> AbstractAsyncContextManager[Endpoint]:
+        self._paths |= dict.fromkeys(local_paths(settings).items())
+        return self.wrapped.connect(settings)
+
+    def _tap(self, link: Link, secrets: Secrets) -> Link:
+        self._secrets.append(secrets)
+        tap = _Tap(self.wrapped._tap(link, secrets), len(self._secrets), self._heard)
+        return cast(Link, tap)
+
+    def save(self, path: Path) -> None:
+        if not self._heard:
+            return
+        known = (secret for secrets in self._secrets for secret in secrets.known)
+        mask = Mask(self._paths, {*self._given_secrets, *known})
+        entries = [_decoded(entry) for entry in self._heard if entry.body]
+        bodies = mask.traffic([self._secrets[each.process - 1](each.body) for each in entries])
+        masked = (entry._replace(body=body) for entry, body in zip(entries, bodies, strict=True))
+        tape.write(path, tape.Header(self.id, _adapter(self.wrapped)), masked)
+
+
+class _Tap:
+    """A link that notes what passes through it."""
+
+    def __init__(self, link: Link, process: int, heard: list[tape.Entry]) -> None:
+        self._link = link
+        self._process = process
+        self._heard = heard
+        self._start = trio.current_time()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._link, name)
+
+    def send(self, data: bytes | memoryview) -> None:
+        self._link.send(data)
+        if not self._link.broken:
+            self._note("client", bytes(data))
+
+    async def receive(self) -> list[bytes]:
+        try:
+            lines = await self._link.receive()
+        except HarnessError as error:
+            status, stderr = getattr(error, "exit_status", None), getattr(error, "stderr", "")
+            self._note("exit", {"message": error.args[0], "status": status, "stderr": stderr})
+            raise
+        for line in lines:
+            self._note("agent", line)
+        return lines
+
+    def _note(self, kind: str, body: object) -> None:
+        self._heard.append(tape.Entry(self._process, trio.current_time() - self._start, kind, body))
+
+
+def _decoded(entry: tape.Entry) -> tape.Entry:
+    if entry.kind == "exit":
+        return entry
+    text = entry.body.decode(errors="replace")
+    match message := tape.parse(text):
+        case {"params": {"mcpServers": list(servers)}} if entry.kind == "client":
+            # The rest is commands, addresses and credentials, which a replay does not need.
+            message["params"]["mcpServers"] = [{"name": server["name"]} for server in servers]
+        case dict():
+            pass
+        case _:
+            return entry._replace(kind="stray", body=text)
+    return entry._replace(body=message)
+
+
+def _adapter(runtime: Runtime) -> str | None:
+    kind = type(runtime)
+    if runtime.id in runtimes.NAMED and kind is type(runtimes.resolve(runtime.id)):
+        return "named"
+    return None if kind.adapter is Runtime.adapter else "custom"
