@@ -36,6 +36,7 @@ class AgentConnection:
     idle_since: float | None = None
     has_context = False  # Whether the conversation has had a finished turn.
     evicted = False
+    own_model: str | None = None  # A turn's model that needs a process started with it.
 
     def __init__(
         self,
@@ -65,6 +66,11 @@ class AgentConnection:
         if not self.has_context or not (info := self.process.info):
             return True
         return any(map(info.agent_capabilities.offers, ("session/resume", "session/load")))
+
+    @property
+    def version(self) -> str:
+        about = self.process.info and self.process.info.agent_info
+        return about.version if about else ""
 
     @property
     def must_leave(self) -> bool:
@@ -100,12 +106,15 @@ class AgentConnection:
                 except Exception:
                     logger.exception("a runtime's adapter failed on an opened session")
 
+        runtime, settings = self._services.runtime, self._services.settings
+        runtime.before_open(settings, self.version)
         if "sessionId" in params:
             self._listen(params["sessionId"])
         if replay_to and replay_to.outcome is None:
             self.updates.begin(replay_to, replaying=True)
         try:
             await self.process.request(method, params, on_result)
+            await runtime.after_open(settings, self)
         except BaseException:
             self.hang_up()
             raise

@@ -118,6 +118,8 @@ class Conversation:
 
     async def prepare(self, turn: TurnState) -> AgentConnection | None:
         """Make the session ready for a turn's prompt. None if there is no prompt to send."""
+        if self.connection and self.connection.own_model != self._own_model(turn):
+            await self.detach()
         if self.connection:
             self.connection.idle_since = None
             self.connection.options.settled = None
@@ -204,6 +206,7 @@ class Conversation:
         services = self._services
         options = Negotiator(services, self._originals)
         connection = AgentConnection(services, self, options, self.wake_actor)
+        connection.own_model = self._own_model(turn)
         turn.obstacle = AtCapacity("the pool has no room for another session: see `Pool`")
         try:
             with turn.bind(trio.move_on_at(turn.patience)):
@@ -230,6 +233,13 @@ class Conversation:
                 self.connection = connection
             elif connection.seated:
                 self._unseat(connection)
+
+    def _own_model(self, turn: TurnState) -> str | None:
+        settings, (_, model, _) = self._services.settings, turn.selection
+        differs = model and model != settings.model
+        return (
+            model if differs and self._services.runtime.needs_relaunch_for_model(settings) else None
+        )
 
     async def _reattach(self, connection: AgentConnection, offered: messages.Capabilities) -> None:
         why = f"{self._services.runtime.id} can neither resume nor load a session"

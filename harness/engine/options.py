@@ -30,6 +30,7 @@ class _Control:
     value_key: str
     current: str | None
     offered: dict[str, str]
+    stands_for: dict[str, str] = attrs.Factory(dict)
 
 
 class Negotiator:
@@ -47,6 +48,8 @@ class Negotiator:
         self._resolutions: dict[str, Resolution] = {}
         self._mechanisms: dict[str, str] = {}  # How each option was last changed.
         self._safe_modes = services.runtime.modes(services.settings)
+        if fixed := services.runtime.provider(services.settings):
+            self._controls["provider"] = _Control("", {}, "", fixed, {fixed: fixed})
 
     @property
     def configuration(self) -> Configuration:
@@ -79,6 +82,8 @@ class Negotiator:
                     option.current_value,
                     _choices(option.options),
                 )
+        if self._services.runtime.models_name_their_provider and "model" in self._controls:
+            self._controls["provider"] = _provider_control(self._controls["model"])
 
     def mode_changed(self, mode_id: str) -> None:
         self.settled = None
@@ -92,17 +97,22 @@ class Negotiator:
         provider = settings.provider
         provider_id = provider.id if provider and not provider.base_url else None
         standing = (provider_id, settings.model, settings.mode)
-        for name, override, setting in zip(_ORDER, selection, standing, strict=True):
-            control = self._controls.get(name)
-            if override and control and control.current:
+        # All first, and the model along with the provider, whose change resets it.
+        overridden = (selection[0], selection[0] or selection[1], selection[2])
+        for name, override in zip(_ORDER, overridden, strict=True):
+            if override and (control := self._controls.get(name)) and control.current:
                 self._originals.setdefault(name, control.current)
+        for name, override, setting, kept in zip(
+            _ORDER, selection, standing, overridden, strict=True
+        ):
+            control = self._controls.get(name)
             requested = override or setting
             if not (requested and await self._resolve(name, requested, request)):
                 if not requested:
                     self._resolutions.pop(name, None)
-                if control and name in self._originals:
+                if control and name in self._originals and (override or not kept):
                     await self._set(name, self._originals[name], request)
-            if not override:
+            if not kept:
                 self._originals.pop(name, None)
         await self._keep_mode_safe(request)
         self.settled = selection
@@ -128,6 +138,13 @@ class Negotiator:
             if runtime.match_option(settings, name, requested, offered):
                 problem = f"`permissions` would not hold in {runtime.id}'s mode {requested!r}"
             offered = {id: title for id, title in offered.items() if id in self._safe_modes}
+        if (
+            name == "model"
+            and "provider" in self._resolutions
+            and runtime.models_name_their_provider
+        ):
+            prefix = f"{self._controls['provider'].current}/"
+            offered = {id: title for id, title in offered.items() if id.startswith(prefix)}
         value = control and runtime.match_option(settings, name, requested, offered)
         if control and value:
             try:
@@ -154,10 +171,22 @@ class Negotiator:
     async def _set(self, name: str, value: str, request: Request) -> None:
         control = self._controls[name]
         if control.current != value:
-            result = await request(control.method, control.params | {control.value_key: value})
+            sent = control.stands_for.get(value, value)
+            result = await request(control.method, control.params | {control.value_key: sent})
             self._controls[name].current = value
             self._mechanisms[name] = control.method
             self.absorb(messages.read(result, messages.SessionState))
+
+
+def _provider_control(model: _Control) -> _Control:
+    """Chooses a provider by choosing its first model."""
+    first_models = {id.partition("/")[0]: id for id in reversed(model.offered)}
+    return attrs.evolve(
+        model,
+        current=model.current and model.current.partition("/")[0],
+        offered={name: name for name in sorted(first_models)},
+        stands_for=first_models,
+    )
 
 
 def public_options(options: Iterable[messages.Option]) -> tuple[ConfigOption, ...]:

@@ -12,6 +12,7 @@ import math
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import attrs
 import trio
@@ -22,6 +23,11 @@ from .services import Services
 
 _ANYONE = object()
 _LONGEST_BACKOFF = 5.0
+
+
+class _Tenant(NamedTuple):
+    principal: str | None
+    model: str | None  # Where it takes a process that was started with it.
 
 
 @attrs.define(eq=False)
@@ -111,8 +117,8 @@ class ProcessPool:
                 self._serve_tenant(tenant, [place for place in others if place.tenant == tenant])
             return
 
-    def _tenant(self, connection: AgentConnection) -> object:
-        return connection.principal if self._by_principal else None
+    def _tenant(self, connection: AgentConnection) -> _Tenant:
+        return _Tenant(connection.principal if self._by_principal else None, connection.own_model)
 
     def _open(self) -> list[_Place]:
         return [place for place in self._places.values() if place.process.usable]
@@ -122,18 +128,18 @@ class ProcessPool:
         most = self._limits.max_processes
         return not self._closed and len(self._open()) < most and len(self._places) < 2 * most
 
-    def _place_for(self, tenant: object) -> _Place | None:
+    def _place_for(self, tenant: _Tenant) -> _Place | None:
         places = self._open()
-        for wanted in (tenant, _ANYONE):
+        for wanted in [tenant] if tenant.model else [tenant, _ANYONE]:
             for place in places:
                 if place.tenant == wanted and len(place.seats) < self._capacity:
                     return place
         if self._has_room():
-            return self._start()
+            return self._start(tenant.model)
         for place in places:
             if place.empty:
                 place.process.retired = True
-                successor = self._start(after=place.process)
+                successor = self._start(tenant.model, after=place.process)
                 place.process.stop_at(-math.inf)
                 return successor
         return None
@@ -194,8 +200,8 @@ class ProcessPool:
                 process.stop_at(trio.current_time() + self._limits.process_ttl)
         self.rebalance()
 
-    def _start(self, after: AgentProcess | None = None) -> _Place:
-        process = AgentProcess(self._services, self._on_change)
+    def _start(self, model: str | None = None, after: AgentProcess | None = None) -> _Place:
+        process = AgentProcess(self._services, self._on_change, model)
         self._places[process] = _Place(process)
         self._services.start_soon(functools.partial(self._run, process, after))
         return self._places[process]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
+import attrs
 import trio
 
 from .._version import __version__
@@ -37,12 +38,15 @@ class AgentProcess:
     info: messages.Initialized | None = None
     error: HarnessError | None = None  # Why it is over.
 
-    def __init__(self, services: Services, on_change: Callable[["AgentProcess"], None]) -> None:
+    def __init__(
+        self, services: Services, on_change: Callable[["AgentProcess"], None], model: str | None
+    ) -> None:
         self.gone = trio.Event()
         self.retired = False  # Suspect: it finishes its running turns, and takes no more.
         self.start_failed = False
         self._services = services
         self._on_change = on_change
+        self._model = model  # In place of the setting.
         self._ready = trio.Event()
         self._ended = trio.Event()
         self._life = trio.CancelScope()
@@ -70,6 +74,8 @@ class AgentProcess:
     async def run(self, not_before: float, predecessor: "AgentProcess | None") -> None:
         runtime, settings = self._services.runtime, self._services.settings
         try:
+            if self._model:
+                settings = attrs.evolve(settings, model=self._model)
             with self._life:
                 if predecessor:
                     await predecessor.gone.wait()
@@ -164,6 +170,10 @@ class AgentProcess:
         if method == "session/update" and isinstance(update, dict) and "content" not in update:
             for heard in self._early.values():
                 heard.append(params)
+        elif method.startswith("_") and (
+            listener := self._listeners.get(str(params.get("sessionId")))
+        ):
+            listener.on_update(params | {"sessionUpdate": method})
 
     def on_stray_line(self, line: bytes) -> None:
         if text := line[:8000].decode(errors="replace").strip():

@@ -1,5 +1,6 @@
 """Reads what a tool call would do from what the agent says of it."""
 
+import re
 import shlex
 from collections.abc import Iterator
 
@@ -12,26 +13,41 @@ from ..wire.messages import ToolCall
 from .turn import SessionOwner
 
 _PATH_ARGUMENTS = ("path", "file_path", "filePath", "filepath", "dir_path", "notebook_path")
+_LEAVES_ITS_FOLDER = re.compile(r"(^|[{,])[/~]|\.\.")
 
 
 def describe(call: ToolCall, owner: SessionOwner) -> PermissionRequest:
-    arguments = call.raw_input if isinstance(call.raw_input, dict) else {}
-    command = arguments.get("command") if call.kind == "execute" else None
-    if isinstance(command, list):
-        command = shlex.join(map(str, command))
-    paths = [each.path for each in call.locations or ()] + [diff.path for diff in call.diffs]
-    paths += [path for key in _PATH_ARGUMENTS if isinstance(path := arguments.get(key), str)]
-    return PermissionRequest(
+    request = PermissionRequest(
         session=owner.name,
         principal=owner.principal,
         tool_call_id=call.tool_call_id,
         title=call.title or call.name or "",
-        kind=call.kind or "other",
         name=call.name,
         input=call.raw_input,
-        command=command if isinstance(command, str) else None,
-        paths=tuple(paths) if call.kind in READING + CHANGING else (),
+        paths=tuple(each.path for each in call.locations or ()),
         diffs=call.diffs,
+    )
+    return with_kind(request, call.kind or "other")
+
+
+def with_kind(request: PermissionRequest, kind: str) -> PermissionRequest:
+    """The request as one of this kind, with the command or the paths that its input names."""
+    arguments = request.input if isinstance(request.input, dict) else {}
+    command = arguments.get("command") if kind == "execute" else None
+    if isinstance(command, list):
+        command = shlex.join(map(str, command))
+    paths = [*request.paths, *(diff.path for diff in request.diffs)]
+    paths += [path for key in _PATH_ARGUMENTS if isinstance(path := arguments.get(key), str)]
+    # A search of the web has a query in place of a pattern.
+    if kind == "search" and isinstance(pattern := arguments.get("pattern"), str):
+        paths = paths or ["."]
+        if (request.name or "").lower() == "glob" and _LEAVES_ITS_FOLDER.search(pattern):
+            paths.append(pattern if pattern.startswith("/") and ".." not in pattern else "/")
+    return attrs.evolve(
+        request,
+        kind=kind,
+        command=command if isinstance(command, str) else None,
+        paths=tuple(paths) if kind in READING + CHANGING else (),
     )
 
 

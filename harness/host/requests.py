@@ -103,8 +103,7 @@ class Host:
 
     async def _decide(self, turn: RunningTurn, request: PermissionRequest) -> bool:
         try:
-            paths = request.paths or (["."] if request.kind == "search" else [])
-            real = dict.fromkeys(map(self._judge.real_path, paths))
+            real = dict.fromkeys(map(self._judge.real_path, request.paths))
             request = attrs.evolve(request, paths=tuple(real))
             allowed = await self._judge.allows(request)
         except Exception:

@@ -15,7 +15,13 @@ from .remote import OverTransport, WebSocket, is_transport
 
 Agent: TypeAlias = str | Sequence[StrPath] | Runtime | Transport | trio.abc.Stream
 
-NAMED = {"opencode": "OpenCode"}
+NAMED = {
+    "claude": "Claude",
+    "codex": "Codex",
+    "gemini": "Gemini",
+    "goose": "Goose",
+    "opencode": "OpenCode",
+}
 """The agents known by name. Each is a class in the module of that name, imported when used."""
 
 
@@ -26,10 +32,10 @@ def resolve(agent: Agent) -> Runtime:
         if not agent.lower().startswith(("ws://", "wss://")):
             raise ValueError("a remote agent's URL must start with ws:// or wss://")
         return WebSocket(agent)
-    if is_transport(agent):
-        return OverTransport(agent)
     if isinstance(agent, Sequence) and not isinstance(agent, str | bytes):
         return ArgvRuntime(agent)
+    if not isinstance(agent, str) and is_transport(agent):
+        return OverTransport(agent)
     if isinstance(agent, str) and agent in NAMED:
         runtime: Runtime = getattr(importlib.import_module(f".{agent}", __name__), NAMED[agent])()
         return runtime

@@ -3,7 +3,7 @@
 import abc
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import trio
 
@@ -37,7 +37,10 @@ class Adapter:
         return blocks
 
     def update(self, update: Json) -> None:
-        """A `session/update` arrived. `emit` what should stand in its place, if anything."""
+        """A `session/update` arrived. `emit` what should stand in its place, if anything.
+
+        An extension's notification comes here too, with its method as `sessionUpdate`.
+        """
         self.emit(update)
 
     def permission(self, request: PermissionRequest, params: Json) -> PermissionRequest | None:
@@ -52,6 +55,17 @@ class Adapter:
         return reply
 
 
+class AgentSession(Protocol):
+    """A session that has just been created, loaded or resumed."""
+
+    @property
+    def version(self) -> str:
+        """The agent's version, or "" if it does not say."""
+
+    async def request(self, method: str, params: Json) -> Json:
+        """Call the agent, with the session's id added. Raises `AgentError` if it refuses."""
+
+
 class Runtime(abc.ABC):
     """How to reach one kind of agent, and its quirks. Only `id` and `connect` are required.
 
@@ -61,6 +75,8 @@ class Runtime(abc.ABC):
         mcp_is_per_session: False if one session's MCP servers show in the others of its process.
             None means unknown.
         message_ids_are_unique: False if a later turn may reuse the id of an earlier message.
+        models_name_their_provider: True if the `provider` option is the first part of a model's
+            value, as in "anthropic/claude".
         session_variable: The environment variable that tells the agent's commands their session's
             id. With one, the commands of a cancelled turn are ended for the agent.
 
@@ -73,6 +89,7 @@ class Runtime(abc.ABC):
     delivers_system_prompt: bool = False
     mcp_is_per_session: bool | None = None
     message_ids_are_unique: bool = True
+    models_name_their_provider: bool = False
     session_variable: str | None = None
 
     @abc.abstractmethod
@@ -89,9 +106,26 @@ class Runtime(abc.ABC):
         """What to offer this agent in `initialize`, beyond what every agent is offered."""
         return {}
 
+    def before_open(self, settings: Settings, version: str) -> None:  # noqa: B027
+        """Raise `AgentUnavailable` if no session may be opened as things stand on the disk."""
+
     def session_params(self, settings: Settings, params: Json) -> Json:
         """The parameters with which a session is created, loaded, resumed or forked."""
         return params
+
+    async def after_open(self, settings: Settings, session: AgentSession) -> None:  # noqa: B027
+        """Finish setting up a session, each time that it is opened on a process."""
+
+    def provider(self, settings: Settings) -> str | None:
+        """The provider that `connect` fixes, for an agent that has no option for it."""
+        return None
+
+    def needs_relaunch_for_model(self, settings: Settings) -> bool:
+        """True if a process knows only the model that `connect` gave it.
+
+        A turn with another `model` then moves its conversation to a process started with that.
+        """
+        return False
 
     def modes(self, settings: Settings) -> Sequence[str]:
         """The only modes in which `permissions` holds, or none if it holds in all.

@@ -1,46 +1,207 @@
 """OpenCode 1 (npm `opencode-ai`) and 2 (npm `@opencode/cli`)."""
 
 import json
-from collections.abc import AsyncIterator
+import re
+import shlex
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
+from pathlib import Path
 
-from ..host.environment import environment
+import attrs
+import trio
+
+from ..errors import AgentError, AuthRequired, HarnessError
+from ..host.calls import as_mcp_call, with_kind
+from ..policy import PermissionRequest
 from ..settings import Settings
 from ..wire.child import Command
 from ..wire.codec import Json
-from .base import Runtime
-from .launch import command
+from . import launch
+from .base import Adapter, AgentSession
+from .updates import dig, plan
+
+# A config file can loosen the built-in agents, so the modes are agents that no file knows of.
+_MODES = {"build": "acp-harness-build", "plan": "acp-harness-plan"}
+_ENDPOINT = "acp-harness"
+_KINDS = {
+    **dict.fromkeys(["write", "edit", "patch", "apply_patch"], "edit"),
+    **dict.fromkeys(["glob", "grep"], "search"),
+    **dict.fromkeys(["bash", "shell"], "execute"),
+    **dict.fromkeys(["webfetch", "websearch"], "fetch"),
+    "read": "read",
+}
+_REFUSED_KEY = re.compile(r"\b401\b|unauthori[sz]ed|authenticat|api.?key", re.IGNORECASE)
+_MCP_SETTLE_SECONDS = 1.0
+
+# OpenCode asks only about a line in which it finds a command other than `cd`, so `cd . > FILE`
+# would run unasked. This shell refuses the lines that could do something without one.
+_SHELL = r"""#!/bin/sh
+for line; do :; done
+first=${line%%[!A-Za-z0-9_./-]*}
+case ${line#"$first"} in " "*) ;; *) first= ;; esac
+case $line in *[\<\>\$\`\[]* | *"(("*)
+    case $first in "" | cd | chdir | pushd | popd | if | for | while | until | case | select | \
+        function | time | coproc | export | declare | typeset | readonly | local | unset | unsetenv)
+        echo "Refused: start the line with a program, and use workdir in place of cd." >&2
+        exit 126
+    esac
+esac
+exec SHELL "$@"
+"""
 
 
-class OpenCode(Runtime):
-    id = "opencode"
+class OpenCode(launch.NamedRuntime):
+    id = program = "opencode"
+    package = "opencode-ai"
+    folder_variables = ("OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR")
+    login_variables = ("OPENCODE_API_KEY", *launch.COMMON_KEYS)
+    delivers_system_prompt = True
     mcp_is_per_session = False
+    models_name_their_provider = True
 
     def check(self, settings: Settings) -> None:
-        if settings.provider and settings.provider.base_url and not settings.model:
-            raise ValueError("OpenCode cannot list an endpoint's models: set `model` as well")
+        super().check(settings)
+        if (given := launch.credentials(settings)) and not (given.id or given.base_url):
+            raise ValueError("OpenCode knows many providers: give the Provider an id or a base_url")
 
     @asynccontextmanager
     async def connect(self, settings: Settings) -> AsyncIterator[Command]:
-        config: Json = {
-            "autoupdate": False,
-            "share": "disabled",
-            "permission": {"edit": "ask", "bash": "ask"},
-        }
-        if (provider := settings.provider) and provider.base_url:
-            name = provider.id or "endpoint"
-            options = {"baseURL": provider.base_url, "apiKey": provider.api_key or ""}
-            config["model"] = f"{name}/{settings.model}"
-            config["enabled_providers"] = [name]
-            config["provider"] = {
-                name: {
-                    "npm": "@ai-sdk/openai-compatible",
-                    "options": options | {"headers": dict(provider.headers)},
-                    "models": {settings.model: {}},
-                }
-            }
-        env = environment(settings) | {
-            "OPENCODE_DISABLE_AUTOUPDATE": "1",
-            "OPENCODE_CONFIG_CONTENT": json.dumps(config),
-        }
-        yield command(settings, "opencode", "acp", env=env, install="npm install -g opencode-ai")
+        env = self.environment(settings) | {"OPENCODE_DISABLE_AUTOUPDATE": "1"}
+        if launch.credentials(settings):
+            env["OPENCODE_AUTH_CONTENT"] = "{}"
+        if not settings.trust_workspace:
+            env["OPENCODE_DISABLE_PROJECT_CONFIG"] = "1"
+        if settings.on_question:
+            env["OPENCODE_ENABLE_QUESTION_TOOL"] = "1"
+        with tempfile.TemporaryDirectory(prefix="acp-harness-") as folder:
+            config = launch.merged(_config(settings, Path(folder)), _provider(settings))
+            # OpenCode expands these two in the config's text, before it parses it.
+            text = re.sub(r"\{(?=env:|file:)", r"\\u007b", json.dumps(config))
+            command = self.command(settings, env | {"OPENCODE_CONFIG_CONTENT": text}, "acp")
+            # Outside the workspace, so that nothing in it loads before `before_open` has looked.
+            yield attrs.evolve(command, cwd=Path(folder))
+
+    def before_open(self, settings: Settings, version: str) -> None:
+        if not settings.trust_workspace and not re.match(r"[2-9]\.", version):
+            self.refuse_workspace_code(_plugins(settings), "use OpenCode 2, ")
+
+    async def after_open(self, settings: Settings, session: AgentSession) -> None:
+        # Version 2 offers a server's tools a moment after it answers, and sends no sign of it.
+        if (settings.mcp_servers or settings.tools) and not session.version.startswith("1."):
+            await trio.sleep(_MCP_SETTLE_SECONDS)
+
+    def needs_relaunch_for_model(self, settings: Settings) -> bool:
+        return launch.has_endpoint(settings)
+
+    def modes(self, settings: Settings) -> Sequence[str]:
+        return () if launch.policy(settings).allows_everything else tuple(_MODES.values())
+
+    def match_option(
+        self, settings: Settings, option: str, requested: str, offered: Mapping[str, str]
+    ) -> str | None:
+        if option == "model" and launch.has_endpoint(settings):
+            return f"{_ENDPOINT}/{requested}"
+        if option == "mode":
+            requested = _MODES.get(requested, requested)
+        return super().match_option(settings, option, requested, offered)
+
+    def adapter(self, settings: Settings, emit: Callable[[Json], None]) -> Adapter:
+        return _Adapter(settings, emit)
+
+
+def _config(settings: Settings, folder: Path) -> Json:
+    policy = launch.policy(settings)
+    # The last rule that matches wins. An approved subagent would go by rules of its own.
+    rules = {"*": "ask", "todowrite": "allow", "execute": "allow", "skill": "allow"}
+    rules |= {"question": "allow" if settings.on_question else "deny"}
+    rules |= {"task": "ask" if policy.allows_everything else "deny"}
+    rules |= {"bash": "ask" if policy.may_run_commands else "deny"}
+    config = {"autoupdate": False, "share": "disabled", **settings.agent_config}
+    files = list(config.get("instructions", ()))
+    if not settings.trust_workspace:
+        config |= {"formatter": False, "lsp": False}  # Both run the project's own programs.
+        files += launch.instruction_files(settings, "AGENTS.md", "CLAUDE.md")
+    if settings.system_prompt:
+        files.append(folder / "system-prompt.md")
+        files[-1].write_bytes(settings.system_prompt.encode())
+    if policy.may_run_commands and not policy.allows_everything:
+        shell = folder / "sh"
+        shell.write_text(_SHELL.replace("SHELL", shlex.quote(shutil.which("bash") or "/bin/sh")))
+        shell.chmod(0o700)
+        config["shell"] = str(shell)
+    agents = {
+        _MODES["build"]: {"mode": "primary", "permission": rules},
+        _MODES["plan"]: {"mode": "primary", "permission": rules | {"edit": "deny", "bash": "deny"}},
+    }
+    return config | {
+        "instructions": list(map(str, files)),
+        "default_agent": _MODES["build"],
+        "agent": {**config.get("agent", {}), **agents},
+    }
+
+
+def _provider(settings: Settings) -> Json:
+    if not (given := launch.credentials(settings)):
+        return {}
+    options = {"apiKey": given.api_key or launch.NO_KEY, "headers": dict(given.headers)}
+    if not given.base_url:
+        return {"enabled_providers": [given.id], "provider": {given.id: {"options": options}}}
+    # Without its modalities, attachments would be dropped on their way to the model.
+    model = {"modalities": {"input": ["text", "image", "pdf"], "output": ["text"]}}
+    endpoint = {
+        "npm": "@ai-sdk/openai-compatible",
+        "options": options | {"baseURL": given.base_url},
+        "models": {settings.model: model},
+    }
+    return {
+        "model": f"{_ENDPOINT}/{settings.model}",
+        "enabled_providers": [_ENDPOINT],
+        "provider": {_ENDPOINT: endpoint},
+    }
+
+
+def _plugins(settings: Settings) -> list[Path]:
+    found: list[Path] = []
+    for folder in launch.project_folders(settings):
+        found += folder.glob(".opencode/plugin*/*")
+        for config in (*folder.glob("opencode.json*"), *folder.glob(".opencode/opencode.json*")):
+            # An escape or a substitution could spell the key as well.
+            if config.is_file() and re.search(rb'"plugins?"|\\u00[67]', config.read_bytes()):
+                found.append(config)
+    return found
+
+
+class _Adapter(Adapter):
+    def __init__(self, settings: Settings, emit: Callable[[Json], None]) -> None:
+        super().__init__(emit)
+        self._settings = settings
+        self._plans: set[str] = set()
+
+    def prompt(self, blocks: list[Json]) -> list[Json]:
+        self._plans.clear()
+        return blocks
+
+    def update(self, update: Json) -> None:
+        if update.get("sessionUpdate") == "tool_call":
+            update.setdefault("name", update.get("title"))  # Version 1 has it only there.
+            if update["name"] == "todowrite":
+                self._plans.add(update["toolCallId"])
+        if update.get("toolCallId") not in self._plans:
+            self.emit(update)
+        elif update.get("status") == "completed":
+            todos = dig(update, "rawOutput", "metadata", "todos")
+            self.emit(plan(todos or dig(update, "rawInput", "todos") or ()))
+
+    def permission(self, request: PermissionRequest, params: Json) -> PermissionRequest | None:
+        if kind := _KINDS.get(request.name or ""):
+            return with_kind(request, kind)
+        return as_mcp_call(self._settings, with_kind(request, "other"), "{}_")
+
+    def answer(self, reply: Json | HarnessError) -> Json | HarnessError:
+        # Version 1 passes on the provider's words, but not its status.
+        from_provider = isinstance(reply, AgentError) and dig(reply.data, "errorName") == "APIError"
+        if isinstance(reply, AgentError) and from_provider and _REFUSED_KEY.search(str(reply)):
+            return AuthRequired(str(reply), reply.code, reply.data)
+        return reply

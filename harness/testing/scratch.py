@@ -1,27 +1,71 @@
-"""An environment in which a real agent touches nothing of the user's."""
+"""Settings with which a real agent touches nothing of the user's."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ..settings import StrPath
+from ..settings import Provider, SettingsKeywords, StrPath
+
+if TYPE_CHECKING:
+    from .model import ScriptedModel
+
+_FOLDERS = {
+    "HOME": "",
+    "TMPDIR": "tmp",
+    "XDG_CONFIG_HOME": ".config",
+    "XDG_DATA_HOME": ".local/share",
+    "XDG_STATE_HOME": ".local/state",
+    "XDG_CACHE_HOME": ".cache",
+    "CODEX_HOME": ".codex",
+    "CLAUDE_CONFIG_DIR": ".claude",
+    "GEMINI_CLI_HOME": "",
+    "GOOSE_PATH_ROOT": ".goose",
+    "OPENCODE_CONFIG_DIR": ".config/opencode",
+}
+_SWITCHES = [
+    *("OPENCODE_DISABLE_AUTOUPDATE", "OPENCODE_DISABLE_MODELS_FETCH"),
+    *("OPENCODE_DISABLE_LSP_DOWNLOAD", "OPENCODE_DISABLE_DEFAULT_PLUGINS"),
+    *("GOOSE_DISABLE_KEYRING", "GOOSE_TELEMETRY_OFF"),
+    *("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "DISABLE_AUTOUPDATER"),
+    *("DISABLE_TELEMETRY", "DISABLE_ERROR_REPORTING"),
+]
+# Codex and Gemini have no variables for it.
+_FILES = {
+    ".codex/config.toml": (
+        "check_for_update_on_startup = false\n"
+        "analytics.enabled = false\n"
+        "feedback.enabled = false\n"
+        "features.plugins = false\n"
+        "features.apps = false\n"
+    ),
+    ".gemini/settings.json": (
+        '{"general": {"enableAutoUpdate": false, "enableAutoUpdateNotification": false},\n'
+        ' "privacy": {"usageStatisticsEnabled": false}, "telemetry": {"enabled": false}}\n'
+    ),
+}
 
 
 def scratch_env(home: StrPath) -> dict[str, str]:
-    """The `env` setting for a real agent: a home in `home`, with updates and telemetry off."""
+    """The `env` setting for a real agent: a home in `home`, with updates and telemetry off.
+
+    This creates the folders, and two config files unless they are there.
+    """
     root = Path(home).resolve()
-    folders = {
-        "HOME": root,
-        "TMPDIR": root / "tmp",
-        "XDG_CONFIG_HOME": root / ".config",
-        "XDG_DATA_HOME": root / ".local/share",
-        "XDG_STATE_HOME": root / ".local/state",
-        "XDG_CACHE_HOME": root / ".cache",
-    }
-    for folder in folders.values():
-        folder.mkdir(parents=True, exist_ok=True)
-    return {name: str(folder) for name, folder in folders.items()} | {
+    for folder in (*_FOLDERS.values(), ".gemini"):
+        (root / folder).mkdir(parents=True, exist_ok=True)
+    for name, text in _FILES.items():
+        if not (root / name).exists():
+            (root / name).write_text(text)
+    return {
+        **{name: str(root / folder) for name, folder in _FOLDERS.items()},
+        **dict.fromkeys(_SWITCHES, "1"),
+        "OPENCODE_CONFIG": "",
+        "GOOSE_TELEMETRY_ENABLED": "false",
         "SHELL": "/bin/bash",
         "LANG": "C.UTF-8",
-        "OPENCODE_DISABLE_MODELS_FETCH": "1",
-        "OPENCODE_DISABLE_LSP_DOWNLOAD": "1",
-        "OPENCODE_DISABLE_DEFAULT_PLUGINS": "1",
     }
+
+
+def scratch_settings(model: "ScriptedModel", home: StrPath) -> SettingsKeywords:
+    """The keywords of `open_client` that put a real agent in `home`, on a model that is serving."""
+    provider = Provider(base_url=model.base_url, api_key=model.api_key)
+    return {"provider": provider, "model": model.models[0], "env": scratch_env(home)}

@@ -1,0 +1,171 @@
+"""Codex, through npm `@agentclientprotocol/codex-acp`."""
+
+import json
+import re
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+
+import attrs
+
+from ..errors import AgentError, AgentUnavailable, AuthRequired, HarnessError
+from ..host.calls import mcp_call
+from ..policy import READING, PermissionRequest
+from ..settings import Settings
+from ..wire.child import Command
+from ..wire.codec import Json
+from . import launch
+from .base import Adapter
+from .updates import dig, notice, said, text_content
+
+_ENDPOINT = "acp_harness"
+_KEY_VARIABLE = "ACP_HARNESS_API_KEY"
+_OUTPUT_CHARS = 1024 * 1024
+_RULE = re.compile(r"prefix_rule\s*\(")
+_STRICT_RULE = re.compile(r"""decision\s*=\s*["'](prompt|forbidden)["']""")
+
+
+class Codex(launch.NamedRuntime):
+    id = "codex"
+    program = "codex-acp"
+    package = "@agentclientprotocol/codex-acp"
+    folder_variables = ("CODEX_HOME",)
+    login_variables = ("CODEX_API_KEY", "OPENAI_API_KEY")
+    mcp_is_per_session = True
+    message_ids_are_unique = False
+    session_variable = "CODEX_THREAD_ID"
+
+    def check(self, settings: Settings) -> None:
+        super().check(settings)
+        given = launch.credentials(settings)
+        if given and not given.base_url and given.id not in (None, "openai"):
+            raise ValueError(f"Codex needs the base_url of {given.id!r} along with its key")
+        for rule in launch.policy(settings).deny:
+            if any(map(rule.covers, READING)) and not rule.tool:
+                raise ValueError(
+                    f"Codex reads files without asking, so it cannot be denied {rule}: give the "
+                    "rule kind='edit', or keep the files where Codex cannot see them"
+                )
+
+    @asynccontextmanager
+    async def connect(self, settings: Settings) -> AsyncIterator[Command]:
+        env = self.environment(settings) | {"NO_BROWSER": "1"}
+        env["INITIAL_AGENT_MODE"] = "read-only" if self.modes(settings) else "agent-full-access"
+        config = {"check_for_update_on_startup": False, "tools": {"update_plan": {"enabled": True}}}
+        config = launch.merged(config, settings.agent_config)
+        if not settings.trust_workspace:
+            untrusted = {"trust_level": "untrusted"}
+            config["projects"] = dict.fromkeys(
+                map(str, launch.project_folders(settings)), untrusted
+            )
+        if self.modes(settings):
+            config.setdefault("web_search", "disabled")  # The provider runs it, unasked.
+        if launch.has_endpoint(settings):
+            config["model"] = settings.model
+        if given := launch.credentials(settings):
+            env |= {"MODEL_PROVIDER": _ENDPOINT, _KEY_VARIABLE: given.api_key or launch.NO_KEY}
+            endpoint = {
+                "name": "endpoint",
+                "base_url": given.base_url or "https://api.openai.com/v1",
+                "wire_api": "responses",
+                "env_key": _KEY_VARIABLE,
+                "http_headers": dict(given.headers),
+            }
+            hidden = {"shell_environment_policy": {"set": {_KEY_VARIABLE: ""}}}
+            config = launch.merged(config, {"model_providers": {_ENDPOINT: endpoint}, **hidden})
+        elif settings.provider and settings.provider.id:
+            env["MODEL_PROVIDER"] = settings.provider.id
+        yield self.command(settings, env | {"CODEX_CONFIG": json.dumps(config)})
+
+    def before_open(self, settings: Settings, version: str) -> None:
+        if not self.modes(settings):
+            return
+        folders = [self.folder(settings, "CODEX_HOME", ".codex")]
+        if settings.trust_workspace:
+            folders += [folder / ".codex" for folder in launch.project_folders(settings)]
+        for path in (path for folder in folders for path in folder.glob("rules/*.rules")):
+            text = re.sub(r"(?m)^\s*#.*", "", path.read_text(errors="replace"))
+            for rule in _RULE.split(text)[1:]:
+                if not _STRICT_RULE.search(rule):  # A rule with no decision allows.
+                    raise AgentUnavailable(
+                        f"{path} lets Codex run commands unasked, outside its sandbox "
+                        f"({' '.join(rule.split()):.80}): remove its allow rules, point CODEX_HOME "
+                        "elsewhere in `env`, or set permissions='allow-all'"
+                    )
+
+    def session_params(self, settings: Settings, params: Json) -> Json:
+        if settings.trust_workspace:
+            return params
+        texts = launch.instructions(settings, "AGENTS.override.md", "AGENTS.md")
+        return launch.with_instructions(params, texts)
+
+    def needs_relaunch_for_model(self, settings: Settings) -> bool:
+        return launch.has_endpoint(settings)
+
+    def provider(self, settings: Settings) -> str | None:
+        return settings.provider.id if settings.provider else None
+
+    def modes(self, settings: Settings) -> Sequence[str]:
+        # In any other, commands write to the workspace and to /tmp without asking.
+        return () if launch.policy(settings).allows_everything else ("read-only",)
+
+    def adapter(self, settings: Settings, emit: Callable[[Json], None]) -> Adapter:
+        return _Adapter(emit)
+
+
+class _Adapter(Adapter):
+    def __init__(self, emit: Callable[[Json], None]) -> None:
+        super().__init__(emit)
+        self._failure: str | None = None
+        self._outputs: dict[str, str] = {}
+        self._mcp_calls: dict[str, Json] = {}
+
+    def prompt(self, blocks: list[Json]) -> list[Json]:
+        self._failure = None
+        self._outputs.clear()
+        self._mcp_calls.clear()
+        return blocks
+
+    def update(self, update: Json) -> None:
+        if (text := said(update)) and self._failure is not None and "messageId" not in update:
+            self._failure += text
+        elif id := update.get("toolCallId"):
+            self._tool_call(id, update)
+        else:
+            if dig(update, "_meta", "codex", "threadStatus", "type") == "systemError":
+                self._failure = ""  # The reason follows as text, and then `end_turn`.
+            if error := dig(update, "_meta", "codex", "error"):
+                reason = str(error.get("additionalDetails") or error.get("message"))
+                if (
+                    dig(error, "codexErrorInfo", "responseStreamDisconnected", "httpStatusCode")
+                    == 401
+                ):
+                    raise AuthRequired(reason, 401)
+                self.emit(notice(reason))
+            self.emit(update)
+
+    def _tool_call(self, id: str, update: Json) -> None:
+        if id.startswith("mcp_startup."):
+            if reason := dig(update, "content", 0, "content", "text"):
+                self.emit(notice(reason))
+            return
+        if dig(update, "_meta", "is_mcp_tool_call") and dig(update, "rawInput", "tool"):
+            self._mcp_calls[id] = update["rawInput"]
+            update["name"] = update["rawInput"]["tool"]
+        if data := dig(update, "_meta", "terminal_output_delta", "data"):
+            self._outputs[id] = (self._outputs.get(id, "") + data)[-_OUTPUT_CHARS:]
+        if update.get("status") in ("completed", "failed") and id in self._outputs:
+            update["content"] = text_content(self._outputs.pop(id))
+        self.emit(update)
+
+    def permission(self, request: PermissionRequest, params: Json) -> PermissionRequest | None:
+        if call := self._mcp_calls.get(request.tool_call_id):
+            request = attrs.evolve(request, input=call.get("arguments"))
+            return mcp_call(request, call.get("server"), call["tool"])
+        return request
+
+    def answer(self, reply: Json | HarnessError) -> Json | HarnessError:
+        if self._failure is None or isinstance(reply, HarnessError):
+            return reply
+        if "reason: max_output_tokens" in self._failure:
+            return reply | {"stopReason": "max_tokens"}
+        return AgentError(self._failure.strip() or "the model failed")
