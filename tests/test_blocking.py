@@ -200,7 +200,7 @@ def test_another_thread_may_cancel_but_not_iterate(client, threads):
     with client.prompt("hang").stream() as turn:
         next(turn)
         waiting = threads.submit(next, turn)
-        until(turn._waiting.locked)
+        until(lambda: turn._waiting)
         with pytest.raises(trio.BusyResourceError):
             next(turn)
         turn.cancel()

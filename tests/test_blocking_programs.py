@@ -104,3 +104,25 @@ def test_a_forked_process_is_refused_and_leaves_the_parent_alone(run_program):
         print(prompt.user("recall").call().content)
     """
     assert run_program(code, lambda _: None) == ("one\n", "refused\n")
+
+
+def test_ctrl_c_at_any_moment_leaves_the_client_working(run_program):
+    code = """
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        client.open_session("a")
+        print("ready", flush=True)
+        sys.stdin.read()
+        for n in range(1, 1000):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, n / 1e6)
+                for _ in range(1000):  # Python drops an interrupt that lands in a finalizer.
+                    client.statistics()
+                    with client.prompt("hi").session("b").stream() as turn:
+                        next(turn)
+                    client.sessions.close("b")
+                    client.sessions.names()
+            except KeyboardInterrupt:
+                pass
+        print(prompt.user("still here").call().content)
+    """
+    assert run_program(code, lambda _: None)[0] == "still here\n"

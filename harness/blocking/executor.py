@@ -36,7 +36,7 @@ class Executor:
         async def answer() -> str:
             return (await turn._prompt.call()).content
 
-        return turn._loop.start(answer, Future())
+        return turn._loop.submit(answer)
 
     def execute_streaming(
         self, prompt: str, options: Options | None = None

@@ -83,9 +83,7 @@ class Prompt:
         Cancelling the future ends the turn, however far it has got. Its callbacks may run on the
         client's thread, so they must not block.
         """
-        return self._loop.start(
-            partial(self._prompt.call, output=output, repairs=repairs), Future()
-        )
+        return self._loop.submit(partial(self._prompt.call, output=output, repairs=repairs))
 
     def stream(self) -> AbstractContextManager[Turn, None]:
         """Run the turn inside a `with` block, which gives a `Turn` to iterate.

@@ -1,17 +1,16 @@
 """A streamed turn, as a thread holds it."""
 
-import threading
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future
-from typing import Self, cast
+from queue import SimpleQueue
+from typing import NoReturn, Self, cast
 
 import trio
 
 from .. import Completed, Event, Failed, PermissionRequest, Text, TurnCancelled, TurnTimeout
 from .. import Prompt as TrioPrompt
 from .. import Turn as TrioTurn
-from .loop import Loop
+from .loop import Loop, Result, unwrap
 
 _BATCH = 16384  # Moving this many events keeps the other sessions waiting for about 2 ms.
 
@@ -33,7 +32,7 @@ class Turn:
         self._state = turn._state
         self._batch: deque[Event] = deque()
         self._queue = cast("deque[Event]", self._state.events)
-        self._waiting = threading.Lock()
+        self._waiting = False
         self._exhausted = False
 
     @property
@@ -80,23 +79,24 @@ class Turn:
         return outcome
 
     def _wait(self) -> None:
-        self._loop.check_may_wait()
-        if not self._waiting.acquire(blocking=False):
-            raise trio.BusyResourceError("another thread is already iterating this turn")
         try:
             self._loop.run(self._fetch)
         except trio.ClosedResourceError:
             self.cancel()
-        except BaseException:
+        except KeyboardInterrupt:
             self.cancel()
             raise
-        finally:
-            self._waiting.release()
 
     async def _fetch(self) -> None:
         state = self._state
+        if self._waiting:
+            raise trio.BusyResourceError("another thread is already iterating this turn")
         if not state.events and not state.outcome:
-            await state.changed()
+            self._waiting = True
+            try:
+                await state.changed()
+            finally:
+                self._waiting = False
         if not state.outcome:
             events = [state.take() for _ in range(min(len(state.events), _BATCH))]
             self._batch.extend(cast("list[Event]", events))
@@ -108,32 +108,31 @@ class Stream:
     def __init__(self, loop: Loop, prompt: TrioPrompt) -> None:
         self._loop = loop
         self._stream = prompt.stream()
-        self._entered: Future[Turn] = Future()
-        self._holder: Future[None] = Future()
+        self._scope = trio.CancelScope()
+        self._turn: Turn | None = None
 
     def __enter__(self) -> Turn:
         self._loop.check_may_wait()
-        if self._entered.done():
+        if self._turn:
             raise RuntimeError("a stream runs once: call stream() again for another turn")
+        entered: SimpleQueue[Result[Turn]] = SimpleQueue()
+
+        async def hold() -> NoReturn:
+            async with self._stream as turn:
+                entered.put(Turn(self._loop, turn))
+                await trio.sleep_forever()
+
         try:
-            self._holder.add_done_callback(self._on_holder_end)
-            self._loop.start(self._hold, self._holder)
-            return self._entered.result()
+            self._loop.start(hold, self._scope, entered.put)
+            self._turn = unwrap(entered.get())
         except BaseException:
-            self._holder.cancel()
+            self._loop.cancel(self._scope)
             raise
+        return self._turn
 
     def __exit__(self, *_: object) -> None:
         try:
-            self._entered.result().cancel()
+            assert self._turn
+            self._turn.cancel()
         finally:
-            self._holder.cancel()
-
-    async def _hold(self) -> None:
-        async with self._stream as turn:
-            self._entered.set_result(Turn(self._loop, turn))
-            await trio.sleep_forever()
-
-    def _on_holder_end(self, holder: Future[None]) -> None:
-        if not self._entered.done() and not holder.cancelled():
-            self._entered.set_exception(holder.exception())
+            self._loop.cancel(self._scope)
