@@ -15,7 +15,6 @@ from .. import (
     Failed,
     HarnessError,
     Prompt,
-    Provider,
     Text,
     TurnCancelled,
     TurnTimeout,
@@ -153,6 +152,7 @@ def _scripted(folder: Path) -> AbstractAsyncContextManager[Client]:
 async def _real(agent: str, executable: str | None, folder: Path) -> AsyncIterator[Client]:
     try:
         from ..testing import ModelRequest, Reply, ScriptedModel
+        from ..testing.scratch import scratch_settings
     except ModuleNotFoundError as error:
         raise HarnessError(
             f"the scripted model needs {error.name}: pip install 'trio-acp-harness[testing]'"
@@ -168,15 +168,8 @@ async def _real(agent: str, executable: str | None, folder: Path) -> AsyncIterat
     model.on(_CHATTER, Reply([_BLAH] * 10_000, pause=_PAUSE_SECONDS))
     model.on(_CHECK_IN, Reply(_STILL_HERE))
     (workspace := folder / "workspace").mkdir()
-    async with (
-        model.serving(),
-        open_client(
-            agent,
-            workspace=workspace,
-            executable=executable,
-            provider=Provider(base_url=model.base_url, api_key=model.api_key),
-            model=model.models[0],
-            env=testing.scratch_env(folder / "home"),
-        ) as client,
-    ):
-        yield client
+    async with model.serving():
+        settings = scratch_settings(model, folder / "home")
+        settings.update({"workspace": workspace, "executable": executable})
+        async with open_client(agent, **settings) as client:
+            yield client

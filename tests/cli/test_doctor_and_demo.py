@@ -1,0 +1,97 @@
+import json
+import re
+
+import trio
+
+from harness import Operation, Turn
+from harness.cli import demo, main
+from harness.runtimes import NAMED
+from harness.testing import Exit, Fail, Reply, ScriptedAgent, ScriptedModel, scratch_env
+
+
+def findings(stdout):
+    return {line[:14].strip(): line[14:] for line in stdout.splitlines()[1:]}
+
+
+def test_doctor_describes_a_working_agent_and_leaves_no_conversation(shell):
+    shell.use(ScriptedAgent(operations=[Operation.LIST, Operation.DELETE]))
+    status, stdout, _ = shell("doctor", "--model", "large")
+    assert status == 0
+    assert findings(stdout) == {
+        "installed": "yes: scripted 1",
+        "starts": "yes: ACP version 1",
+        "sessions": "list, delete",
+        "models": "large (current), small",
+        "modes": "work (current), plan",
+        "signed in": "yes",
+    }
+    assert shell("sessions", "list", "--all") == (0, "", "")
+
+
+def test_doctor_finds_a_login_that_fails_only_on_a_prompt(shell):
+    shell.use(ScriptedAgent(Fail("log in first", code=-32000)))
+    status, stdout, _ = shell("doctor")
+    assert status == 1
+    assert re.match("no: .*log in first", findings(stdout)["signed in"])
+    assert shell("sessions", "list", "--all") == (0, "", "")
+    status, stdout, _ = shell("doctor", "--no-prompt")
+    assert (status, findings(stdout)["signed in"]) == (0, "unknown without a prompt")
+
+
+def test_doctor_reports_an_agent_that_does_not_start(shell):
+    shell.use(ScriptedAgent().before("initialize", Exit(3)))
+    status, stdout, _ = shell("doctor")
+    assert status == 1
+    assert findings(stdout)["starts"].startswith("no: ")
+
+
+def test_doctor_says_how_to_install_each_agent(shell):
+    shell.env["PATH"] = str(shell.home)
+    status, stdout, _ = shell("doctor")
+    reports = {report.partition(":")[0]: findings(report) for report in stdout.split("\n\n")}
+    assert (status, list(reports)) == (1, list(NAMED))
+    for report in reports.values():
+        assert re.match("no: .*install", report["installed"])
+
+
+def test_the_demo(shell):
+    shell.env["PATH"] = str(shell.home)
+    status, stdout, stderr = shell("demo")
+    assert (status, stdout.count("   ok: "), stderr) == (0, 6, "")
+    assert "after the cancel" not in stdout
+
+
+def test_the_demo_fails_if_a_step_does(monkeypatch, capsys):
+    monkeypatch.setattr("logging.lastResort", None)  # Which `main` replaces.
+    monkeypatch.setattr(demo, "_TIMEOUT_SECONDS", 0.1)
+    monkeypatch.setattr(Turn, "cancel", lambda turn: turn._state.expire())
+    assert main(["demo"]) == 1
+    assert "Expected: TurnCancelled" in capsys.readouterr().err
+
+
+def test_the_demo_on_a_real_agent(shell, install):
+    options = ["--agent", install.runtime, "--executable", str(install.executable)]
+    status, stdout, stderr = shell("demo", *options)
+    assert (status, stdout.count("   ok: "), stderr) == (0, 6, "")
+    assert list(shell.home.iterdir()) == []
+
+
+async def test_a_real_agent_continues_a_session_across_runs(shell, install):
+    model = ScriptedModel(default=Reply("noted"))
+    async with model.serving():
+        lines = [
+            f"agent = '{install.runtime}'",
+            f"executable = '{install.executable}'",
+            f"model = '{model.models[0]}'",
+            f"provider = {{ base_url = '{model.base_url}', api_key.from_env = 'KEY' }}",
+            "[env]",
+            *(f"{name} = {json.dumps(value)}" for name, value in scratch_env(shell.home).items()),
+        ]
+        (shell.folder / "real.toml").write_text("\n".join(lines))
+        shell.agent, shell.env["KEY"] = ["--config", "../real.toml"], model.api_key
+        for prompt in ("marmalade", "and then"):
+            result = await trio.to_thread.run_sync(shell, "run", prompt, "--session", "a")
+            assert result[:2] == (0, "noted\n"), result
+        assert "marmalade" in model.requests[-1].text
+        status, stdout, _ = await trio.to_thread.run_sync(shell, "doctor")
+        assert (status, findings(stdout)["signed in"]) == (0, "yes"), stdout
