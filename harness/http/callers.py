@@ -83,6 +83,6 @@ def refuse_other_sites(request: Request, allowed_hosts: frozenset[str]) -> None:
     own_address, _ = request.scope.get("server") or (None, None)
     # A page can point its own name at this machine, and is then of the same origin.
     if name not in (*LOOPBACK, own_address, *allowed_hosts):
-        raise HTTPException(403, "this Host needs credentials, or a place in allowed_hosts")
+        raise HTTPException(403, "this Host is neither loopback nor in allowed_hosts")
     if request.headers.get("origin") not in (None, f"http://{host}", f"https://{host}"):
-        raise HTTPException(403, "a request from another Origin needs credentials")
+        raise HTTPException(403, "the request comes from another Origin")

@@ -1,5 +1,6 @@
 import functools
 import re
+import sys
 
 import httpx
 import hypercorn.trio
@@ -149,3 +150,13 @@ async def test_stopping_is_bounded_even_by_a_caller_who_does_not_read():
                 stop.set()
         await stream.aclose()
         await until(lambda: agent.params("session/cancel"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has TCP_USER_TIMEOUT")
+async def test_a_caller_who_stops_reading_is_dropped(monkeypatch):
+    monkeypatch.setattr("harness.http.server._STALL_MILLISECONDS", 200)
+    async with (
+        open_site(ScriptedAgent(Say("x" * 2**20, repeat=30), Sleep())) as site,
+        await site.raw(raw_post("stream", prompt="go")),
+    ):
+        await site.cancelled()
