@@ -46,7 +46,7 @@ async def run(args: argparse.Namespace) -> int:
         from .. import http
         from ..http.settings import EndpointSettings
     except ModuleNotFoundError as error:
-        complain(f"serve needs {error.name}: pip install 'trio-acp-harness[http]'")
+        complain(f"serve needs its extra ({error}): pip install 'trio-acp-harness[http]'")
         return Status.ERROR
 
     loaded = arguments.load(args)

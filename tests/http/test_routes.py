@@ -8,7 +8,7 @@ import harness
 from harness.http import Tokens, create_app
 from harness.testing import Say, SayOptions, Stop
 
-from .support import BOB, TOKENS, open_site, raw_post, scripted, until
+from .support import BOB, PATIENCE, TOKENS, open_site, raw_post, scripted, until
 
 JSON = {"Content-Type": "application/json"}
 both_routes = pytest.mark.parametrize("route", ["prompt", "stream"])
@@ -107,14 +107,20 @@ async def test_a_busy_session_is_a_409_and_closing_it_ends_its_turn(route):
 
 
 @both_routes
-async def test_a_full_pool_is_a_503_that_makes_room(route):
+async def test_a_full_pool_is_a_503_until_a_session_is_idle(route):
     pool = harness.Pool(max_processes=1, sessions_per_process=1)
     async with open_site(settings={"pool": pool}) as site:
-        await site.post("hello", session="idle")
-        refused = await site.post("hello", route, headers=BOB)
+        async with await site.raw(raw_post("prompt", prompt="hang", session="s")):
+            await site.prompted()
+            refused = await site.post("hello", route, headers=BOB)
         error_of(refused, 503)
-        await trio.sleep(int(refused.headers["retry-after"]))
-        assert (await site.post("hello", route, headers=BOB)).status_code == 200
+        assert refused.headers["retry-after"] == "1"
+
+        await until(lambda: not site.client.statistics().running_turns)
+        with trio.fail_after(PATIENCE):
+            while (response := await site.post("hello", route, headers=BOB)).status_code == 503:
+                pass
+        assert response.status_code == 200
 
 
 @both_routes
