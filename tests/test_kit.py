@@ -1,5 +1,6 @@
 """The plugin and the strategies, as their users meet them."""
 
+import json
 import subprocess
 import sys
 
@@ -76,6 +77,23 @@ def test_a_plain_test_gets_a_model_that_is_serving(real_agent_settings, scripted
 def test_what_is_not_a_step_is_refused_at_once(steps):
     with pytest.raises(ValueError, match="such as"):
         ScriptedAgent().on("go", *steps)
+
+
+async def test_a_flood_waits_for_its_reader_and_still_hears_a_cancel(autojump_clock):
+    async def send(**message):
+        await stream.send_all(json.dumps(message).encode() + b"\n")
+
+    agent = ScriptedAgent(Say("x" * 10_000, repeat=10_000))
+    async with agent.connect(harness.Settings()) as stream:
+        await send(id=1, method="session/new", params={})
+        session = {"sessionId": json.loads(await stream.receive_some())["result"]["sessionId"]}
+        await send(id=2, method="session/prompt", params=session | {"prompt": []})
+        await trio.sleep(1)
+        await send(method="session/cancel", params=session)
+        await trio.sleep(1)
+        unread = await stream.receive_some()
+    assert len(unread) < 2**20
+    assert json.loads(unread.splitlines()[-1])["result"] == {"stopReason": "cancelled"}
 
 
 def test_an_agents_repr_rebuilds_it():

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from .model import ModelRequest, Reply, ScriptedModel, ToolUse
     from .recording import record
     from .replaying import replay
-    from .scratch import scratch_env
+    from .scratch import scratch_env, scratch_settings
 
 __all__ = [
     "Answer",
@@ -60,6 +60,7 @@ __all__ = [
     "record",
     "replay",
     "scratch_env",
+    "scratch_settings",
 ]
 
 # These need the `testing` extra, or are slow to import.
@@ -68,6 +69,7 @@ _LAZY = dict.fromkeys(["ModelRequest", "Reply", "ScriptedModel", "ToolUse"], "mo
     "record": "recording",
     "replay": "replaying",
     "scratch_env": "scratch",
+    "scratch_settings": "scratch",
 }
 
 if not TYPE_CHECKING:

@@ -15,6 +15,7 @@ from ..groups import open_service_nursery
 from ..settings import StrPath
 from ..wire.codec import Json
 from .agent_process import ScriptedProcess
+from .pipe import Pipe
 from .script import Conversations, Script
 from .steps import Ask, Echo, OnCancel, Step
 
@@ -107,12 +108,12 @@ class ScriptedAgent(Runtime):
     @asynccontextmanager
     async def connect(self, settings: Settings) -> AsyncIterator[trio.abc.Stream]:
         to_agent, stdin = trio.testing.memory_stream_one_way_pair()
-        stdout = trio.testing.MemoryReceiveStream()
+        stdout = Pipe()
         life, gone = trio.CancelScope(), trio.Event()
 
         def write(data: bytes, stderr: bool) -> None:
             if not stderr and process in self._running:
-                stdout.put_data(data)
+                stdout.put(data)
 
         def exit(status: int) -> None:
             if process in self._running:
@@ -121,7 +122,7 @@ class ScriptedAgent(Runtime):
                 life.cancel()
 
         process = ScriptedProcess(
-            self._script, self._conversations, write, exit, self.received.append
+            self._script, self._conversations, write, exit, self.received.append, stdout.room
         )
 
         async def live() -> None:

@@ -28,7 +28,9 @@ class ScriptedProcess:
         write: Callable[[bytes, bool], None],
         exit: Callable[[int], None],
         on_message: Callable[[Json], None] = lambda _: None,
+        room: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
+        self.room = room  # Waits while stdout is full, where `write` does not.
         self.write = write
         self.exit = exit
         self.reading = trio.CancelScope()

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .agent_process import ScriptedProcess
 
 _BURST = 64  # Repeats that are written together, between checks for a cancel.
+_BURST_BYTES = 2**20
 
 
 class Performer:
@@ -112,12 +113,15 @@ class Performer:
         await self._repeat(line, step.repeat, step.pause)
 
     async def _repeat(self, data: bytes, left: float, pause: float, stderr: bool = False) -> None:
+        most = min(_BURST, _BURST_BYTES // (len(data) + 1) + 1)
         while left >= 1:
-            burst = 1 if pause else math.floor(min(left, _BURST))
+            burst = 1 if pause else math.floor(min(left, most))
             self._process.write(data * burst, stderr)
             left -= burst
             if pause or left:
                 await trio.sleep(pause)
+            if left and self._process.room:
+                await self._process.room()
 
     async def _ask(self, step: s.Ask) -> None:
         params = {

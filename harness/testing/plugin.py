@@ -14,7 +14,7 @@ from typing import Any
 import pytest
 import trio
 
-from .. import Client, Provider, Settings, open_client, testing
+from .. import Client, Settings, checks, open_client, testing
 
 
 @pytest.fixture
@@ -45,11 +45,9 @@ def real_agent_settings(
     scripted_model: testing.ScriptedModel, tmp_path_factory: pytest.TempPathFactory
 ) -> Settings:
     """Settings that put a real agent on `scripted_model`, in a scratch home and workspace."""
-    return Settings(
-        workspace=tmp_path_factory.mktemp("workspace"),
-        env=testing.scratch_env(tmp_path_factory.mktemp("home")),
-        provider=Provider(base_url=scripted_model.base_url, api_key=scripted_model.api_key),
-        model=scripted_model.models[0],
+    keywords = testing.scratch_settings(scripted_model, tmp_path_factory.mktemp("home"))
+    return checks.evolve(
+        Settings(workspace=tmp_path_factory.mktemp("workspace")), keywords, "setting"
     )
 
 
