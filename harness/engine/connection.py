@@ -106,15 +106,13 @@ class AgentConnection:
                 except Exception:
                     logger.exception("a runtime's adapter failed on an opened session")
 
-        runtime, settings = self._services.runtime, self._services.settings
-        runtime.before_open(settings, self.version)
         if "sessionId" in params:
             self._listen(params["sessionId"])
         if replay_to and replay_to.outcome is None:
             self.updates.begin(replay_to, replaying=True)
         try:
             await self.process.request(method, params, on_result)
-            await runtime.after_open(settings, self)
+            await self._services.runtime.after_open(self._services.settings, self)
         except BaseException:
             self.hang_up()
             raise

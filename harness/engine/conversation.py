@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 _REATTACH_TRIES = 3  # Where the agent dies or hangs on a reattach, and does not refuse it.
 _CLAIM_POLL_SECONDS = 0.1
+_TRANSIENT_PAUSES = (0.1, 0.4, 1.0, 2.0)
 
 
 class Key(NamedTuple):
@@ -203,6 +204,19 @@ class Conversation:
             self._recorded = self.id
 
     async def _attach(self, turn: TurnState, operation: Operation | None = None) -> None:
+        for pause in _TRANSIENT_PAUSES:
+            try:
+                return await self._attach_once(turn, operation)
+            except HarnessError as error:
+                if not self._services.runtime.is_transient(error):
+                    raise
+            with turn.bind(trio.CancelScope()):
+                await trio.sleep(pause)
+            if turn.outcome:
+                return
+        await self._attach_once(turn, operation)
+
+    async def _attach_once(self, turn: TurnState, operation: Operation | None) -> None:
         services = self._services
         options = Negotiator(services, self._originals)
         connection = AgentConnection(services, self, options, self.wake_actor)
@@ -217,6 +231,7 @@ class Conversation:
             capabilities = await connection.process.started()
             if operation:
                 require(services, capabilities, operation)
+            services.runtime.before_open(services.settings, connection.version)
             self._standing = _system_prompt(services, capabilities)
             self._standing["mcpServers"] = await services.mcp.acquire(self, capabilities)
             if operation:
@@ -249,6 +264,8 @@ class Conversation:
             except AuthRequired:
                 raise
             except (AgentError, AgentUnavailable, ConnectionLost) as error:
+                if self._services.runtime.is_transient(error):
+                    raise
                 why = f"{operation} failed: {error}"
                 if not isinstance(error, AgentError):
                     self._failed_reattaches += 1

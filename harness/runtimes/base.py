@@ -116,6 +116,10 @@ class Runtime(abc.ABC):
     async def after_open(self, settings: Settings, session: AgentSession) -> None:  # noqa: B027
         """Finish setting up a session, each time that it is opened on a process."""
 
+    def is_transient(self, error: HarnessError) -> bool:
+        """Whether opening a session, which failed with this, is worth trying again for a while."""
+        return False
+
     def provider(self, settings: Settings) -> str | None:
         """The provider that `connect` fixes, for an agent that has no option for it."""
         return None

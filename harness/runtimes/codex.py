@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 import attrs
 
-from ..errors import AgentError, AgentUnavailable, AuthRequired, HarnessError
+from ..errors import AgentError, AgentUnavailable, HarnessError
 from ..host.calls import mcp_call
 from ..policy import READING, PermissionRequest
 from ..settings import Settings
@@ -51,7 +51,8 @@ class Codex(launch.NamedRuntime):
         env = self.environment(settings) | {"NO_BROWSER": "1"}
         env["INITIAL_AGENT_MODE"] = "read-only" if self.modes(settings) else "agent-full-access"
         config = {"check_for_update_on_startup": False, "tools": {"update_plan": {"enabled": True}}}
-        config = launch.merged(config, settings.agent_config)
+        # Otherwise a closed session stays locked against other processes.
+        config = launch.merged(config, settings.agent_config) | {"thread_unload_delay_secs": 0}
         if not settings.trust_workspace:
             untrusted = {"trust_level": "untrusted"}
             config["projects"] = dict.fromkeys(
@@ -68,6 +69,8 @@ class Codex(launch.NamedRuntime):
                 "base_url": given.base_url or "https://api.openai.com/v1",
                 "wire_api": "responses",
                 "env_key": _KEY_VARIABLE,
+                # These retry a 401 too. Server errors have their own retries within each.
+                "stream_max_retries": 2,
                 "http_headers": dict(given.headers),
             }
             hidden = {"shell_environment_policy": {"set": {_KEY_VARIABLE: ""}}}
@@ -97,6 +100,9 @@ class Codex(launch.NamedRuntime):
             return params
         texts = launch.instructions(settings, "AGENTS.override.md", "AGENTS.md")
         return launch.with_instructions(params, texts)
+
+    def is_transient(self, error: HarnessError) -> bool:
+        return "in use by another Codex client" in str(error)
 
     def needs_relaunch_for_model(self, settings: Settings) -> bool:
         return launch.has_endpoint(settings)
@@ -134,13 +140,7 @@ class _Adapter(Adapter):
             if dig(update, "_meta", "codex", "threadStatus", "type") == "systemError":
                 self._failure = ""  # The reason follows as text, and then `end_turn`.
             if error := dig(update, "_meta", "codex", "error"):
-                reason = str(error.get("additionalDetails") or error.get("message"))
-                if (
-                    dig(error, "codexErrorInfo", "responseStreamDisconnected", "httpStatusCode")
-                    == 401
-                ):
-                    raise AuthRequired(reason, 401)
-                self.emit(notice(reason))
+                self.emit(notice(str(error.get("additionalDetails") or error.get("message"))))
             self.emit(update)
 
     def _tool_call(self, id: str, update: Json) -> None:

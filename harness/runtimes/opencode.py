@@ -92,6 +92,10 @@ class OpenCode(launch.NamedRuntime):
         if (settings.mcp_servers or settings.tools) and not session.version.startswith("1."):
             await trio.sleep(_MCP_SETTLE_SECONDS)
 
+    def is_transient(self, error: HarnessError) -> bool:
+        # Processes that start together race to set up the database.
+        return bool(re.search("Failed query|database is locked", str(error)))
+
     def needs_relaunch_for_model(self, settings: Settings) -> bool:
         return launch.has_endpoint(settings)
 
