@@ -193,6 +193,8 @@ async def test_secrets_and_paths_are_masked_even_across_chunks(tape, tmp_path, a
     agent = ScriptedAgent(
         *map(Say, text), Tool(str(here)[1:], input={"sk-api-key": str(here)}), Echo()
     )
+    status = b'{"method": "auth/status_update", "params": {"account": "me@example.org"}}\n'
+    agent.before("initialize", Write(status))
     server = harness.HttpServer("docs", "https://docs.example/mcp", {"X-Pin": "123"})
     settings = {"env": {"API_KEY": "sk-api-key"}, "mcp_servers": [server]}
 
@@ -206,7 +208,7 @@ async def test_secrets_and_paths_are_masked_even_across_chunks(tape, tmp_path, a
     lines = list(map(json.loads, tape.read_text().splitlines()))
     updates = [line.get("agent", {}).get("params", {}).get("update", {}) for line in lines[1:]]
     said = "".join(u["content"]["text"] for u in updates if "chunk" in u.get("sessionUpdate", ""))
-    for private in ["sk-api-key", "my-own", tmp_path.name, "X-Pin", "docs.example"]:
+    for private in ["sk-api-key", "my-own", tmp_path.name, "X-Pin", "docs.example", "me@"]:
         assert private not in said + tape.read_text()
     assert said.startswith("*** in <harness:workspace>/a.txt and <harness:home>/b")
     expected = original.replace("sk-api-key", "***").replace("my-own", "***")
@@ -279,21 +281,18 @@ def test_a_bad_file_is_refused(tmp_path, text, message):
         replay(tmp_path / "bad")
 
 
-SHELLS = {
-    "bash": "command",
-    "Bash": "command",
-    "shell": "command",
-    "run_shell_command": "command",
-    "exec_command": "cmd",
-}
-
-
 def test_a_real_agent_replays_with_the_same_events(
     install, tape, tmp_path, scripted_model, real_agent_settings
 ):
-    def run_pwd(request):
-        tool = next(name for name in SHELLS if name in request.tools)
-        return Reply(tool=ToolUse(tool, {SHELLS[tool]: "pwd | tee here.txt"}))
+    workspace = real_agent_settings.workspace
+
+    def run_touch(request):
+        line = f"touch {workspace}/made"
+        if "exec_command" in request.tools:
+            unboxed = {"sandbox_permissions": "require_escalated", "justification": "To test."}
+            return Reply(tool=ToolUse("exec_command", {"cmd": line, **unboxed}))
+        [tool] = {"bash", "Bash", "shell", "run_shell_command"} & set(request.tools)
+        return Reply(tool=ToolUse(tool, {"command": line}))
 
     async def talk(agent, **settings):
         async with harness.open_client(agent, real_agent_settings, **settings) as client:
@@ -303,13 +302,13 @@ def test_a_real_agent_replays_with_the_same_events(
                 await anext(turn.content())
             return repr(first), (await prompt.user("Say the key").call()).content
 
-    scripted_model.on("Where are", run_pwd, Reply(["Right ", "here."], thought="I see."))
+    scripted_model.on("Where are", run_touch, Reply(["Right ", "here."], thought="I see."))
     scripted_model.on("Stall", Reply("Well", hang=True))
     scripted_model.on("the key", Reply([scripted_model.api_key[:6], scripted_model.api_key[6:]]))
     with record(install.runtime, tape) as agent:
         live = trio.run(partial(talk, agent, executable=install.executable, permissions=allow))
-    workspace = real_agent_settings.workspace
     assert str(workspace) in live[0]
+    assert (workspace / "made").exists()
     for private in [scripted_model.api_key, str(tmp_path.parent)[1:], "node_modules"]:
         assert private not in tape.read_text()
 
@@ -317,4 +316,4 @@ def test_a_real_agent_replays_with_the_same_events(
     clock = trio.testing.MockClock(autojump_threshold=0)
     again = trio.run(partial(talk, replay(tape), **elsewhere), clock=clock)
     assert again == (live[0].replace(str(workspace), str(tmp_path)), "***")
-    assert not (tmp_path / "here.txt").exists()
+    assert not (tmp_path / "made").exists()

@@ -15,6 +15,8 @@ from ..wire.link import Link
 from . import tape
 from .masking import Mask, local_paths
 
+_OPENING = ("session/new", "session/load", "session/resume", "session/fork")
+
 
 class Wrapper(Runtime):
     """Is another runtime in every part of the interface that a subclass does not define."""
@@ -126,9 +128,13 @@ def _decoded(entry: tape.Entry) -> tape.Entry:
         return entry
     text = entry.body.decode(errors="replace")
     match message := tape.parse(text):
-        case {"params": {"mcpServers": list(servers)}} if entry.kind == "client":
-            # The rest is commands, addresses and credentials, which a replay does not need.
-            message["params"]["mcpServers"] = [{"name": server["name"]} for server in servers]
+        case {"method": method, "params": {**params}} if method in _OPENING:
+            # The rest is MCP servers, with their credentials, and the user's instructions.
+            message["params"] = {key: params[key] for key in ("sessionId", "cwd") if key in params}
+        case {"method": str(method), "params": {**params}} if "id" not in message:
+            # No session hears these, and some name the user's account.
+            if "sessionId" not in params and method != "$/cancel_request":
+                message["params"] = {}
         case dict():
             pass
         case _:

@@ -80,10 +80,13 @@ class _Replay(Wrapper):
         self.paced = paced
         self._secrets = secrets
 
+    def before_open(self, settings: Settings, version: str) -> None:
+        """What is on this machine's disk is no concern of a replay."""
+
     @asynccontextmanager
     async def connect(self, settings: Settings) -> AsyncIterator[trio.abc.Stream]:
         paths = local_paths(settings)
-        mask = Mask(paths.items(), [*self._secrets, *Secrets(settings).known])
+        mask = Mask(paths.items(), [*self._secrets, *self.secrets, *Secrets(settings).known])
         async with open_service_nursery() as nursery:
             yield _Process(self, paths, mask, nursery)
 
