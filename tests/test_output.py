@@ -149,6 +149,13 @@ async def test_a_reason_is_sendable_and_holds_no_secret():
             await client.prompt("Review").call(output=dict[str, bool])
 
 
+async def test_a_repair_mentions_no_file_for_the_model():
+    agent = ScriptedAgent(Say('{"approve": "see @/etc/passwd"}'))
+    with pytest.raises(harness.InvalidOutput, match="@/etc/passwd"):
+        await ask(agent)
+    assert "@" not in prompts(agent)[1]
+
+
 async def test_an_answer_past_the_limit():
     with pytest.raises(harness.LimitExceeded, match="1 MiB"):
         await ask(ScriptedAgent(Say("{" * 1024, repeat=1025)))

@@ -56,7 +56,8 @@ class Review:
         if completed.reason != StopReason.END_TURN:
             reason += f" (the answer stopped with {completed.reason})"
         if self._attempts <= self._repairs and completed.reason != StopReason.REFUSAL:
-            return [self._block(_REPAIR.format(reason))]
+            # The reason quotes the model, and an agent may read in the file that "@path" names.
+            return [self._block(_REPAIR.format(reason.replace("@", r"\u0040")))]
         message = f"attempt {self._attempts} gave no valid output: {reason}"
         return Failed(InvalidOutput(message, text, reason))
 
