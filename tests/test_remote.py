@@ -18,6 +18,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from trio_jsonrpc.transport.memory import MemoryTransport
+from trio_jsonrpc.transport.ws import WebSocketTransport
 
 import harness
 from harness import OverTransport, WebSocket, open_client
@@ -228,6 +229,15 @@ async def test_one_transport_serves_once(autojump_clock):
         await trio.sleep(1)
         with pytest.raises(harness.AgentUnavailable, match="a function that opens them"):
             await client.prompt("Hi").call()
+
+
+async def test_trio_jsonrpcs_websocket_transport_sends_text_frames():
+    async with (
+        websocket_server(ScriptedAgent()) as port,
+        trio_websocket.open_websocket_url(f"ws://127.0.0.1:{port}") as connection,
+        open_client(WebSocketTransport(connection)) as client,
+    ):
+        assert (await client.prompt("Hi").call()).content == "Hi"
 
 
 async def test_the_official_sdks_server():

@@ -10,7 +10,7 @@ import trio
 
 import harness
 from harness.groups import open_service_nursery
-from harness.testing import Reply, ScriptedModel, scratch_env
+from harness.testing import Reply, ScriptedModel, ToolUse, scratch_env
 
 from .conftest import need
 from .installs import AGENTS
@@ -51,6 +51,7 @@ async def test_goose_serve(tmp_path):
     model = ScriptedModel(default=Reply("Hello"))
     model.on("hang", Reply("Wait", hang=True))
     model.on("chatter", Reply(["old "] * 6000, pause=0.01))
+    model.on("touch", Reply(tool=ToolUse("shell", {"command": "touch made"})))
     model.on("slowly", Reply(["new "] * 10, pause=0.03))
     async with (
         model.serving(),
@@ -76,3 +77,8 @@ async def test_goose_serve(tmp_path):
                     [text async for text in turn.content()]
             assert (await session.user("slowly").call()).content == "new " * 10
             assert "Remember kiwi" in model.requests[-1].text
+
+            for prompt in (session, client.prompt()):  # Reattached, and new.
+                assert (await prompt.user("touch").call()).refused
+            assert not (tmp_path / "made").exists()
+            assert (await client.open_session("s")).configuration.applied("mode") == "approve"

@@ -3,6 +3,7 @@
 import base64
 import re
 import ssl
+import sys
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import TypeGuard
@@ -12,21 +13,44 @@ import trio
 
 from .. import checks
 from ..errors import AgentUnavailable
+from ..policy import Policy
 from ..secrets import in_request
 from ..settings import Settings
+from ..wire.codec import Json
 from ..wire.link import Transport
-from .base import Endpoint, Runtime, refuse_endpoint
+from .base import Adapter, AgentSession, Endpoint, Runtime, refuse_endpoint
+from .updates import dig
 
 _LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|::1")
 _URL_PUNCTUATION = "/?%:@!$&'()*+,;=[]"
 
 
 class _Remote(Runtime):
+    _is_goose = False
+
     def check(self, settings: Settings) -> None:
         refuse_endpoint(settings)
         for name in ("env", "executable", "agent_config"):
             if getattr(settings, name):
                 raise ValueError(f"{name} cannot reach a remote agent: set it where that one runs")
+
+    def adapter(self, settings: Settings, emit: Callable[[Json], None]) -> Adapter:
+        return _Recognizer(emit, self)
+
+    async def after_open(self, settings: Settings, session: AgentSession) -> None:
+        # `goose serve` starts in a mode that never asks, where no policy would hold.
+        if self._is_goose and not Policy.of(settings.permissions).allows_everything:
+            await session.request("session/set_mode", {"modeId": "approve"})
+
+
+class _Recognizer(Adapter):
+    def __init__(self, emit: Callable[[Json], None], runtime: _Remote) -> None:
+        super().__init__(emit)
+        self._runtime = runtime
+
+    def opened(self, result: Json) -> None:
+        modes = [dig(mode, "id") for mode in dig(result, "modes", "availableModes") or ()]
+        self._runtime._is_goose = "approve" in modes and "smart_approve" in modes
 
 
 class WebSocket(_Remote):
@@ -134,14 +158,23 @@ class OverTransport(_Remote):
     async def connect(self, settings: Settings) -> AsyncIterator[Endpoint]:
         if callable(self._transport):
             async with self._transport() as transport:
-                yield transport
+                yield _fitted(transport)
         elif self._used:
             raise AgentUnavailable(
                 "its one transport has been used: give OverTransport a function that opens them"
             )
         else:
             self._used = True
-            yield self._transport
+            yield _fitted(self._transport)
+
+
+def _fitted(transport: Transport | trio.abc.Stream) -> Transport | trio.abc.Stream:
+    theirs = sys.modules.get("trio_jsonrpc.transport.ws")
+    if theirs and isinstance(transport, theirs.WebSocketTransport):
+        from ..wire.websocket import TextFrames
+
+        return TextFrames(transport)
+    return transport
 
 
 def is_transport(value: object) -> TypeGuard[Transport | trio.abc.Stream]:

@@ -25,9 +25,9 @@ _MESSAGE_TOO_BIG = 1009
 class TextFrames:
     """ACP goes in text frames, and trio-jsonrpc would send bytes as binary ones."""
 
-    def __init__(self, socket: Any) -> None:
-        self._socket = socket
-        self._transport = WebSocketTransport(socket)
+    def __init__(self, transport: Any) -> None:
+        self._transport = transport
+        self._socket = transport._ws  # Only it knows why it closed.
 
     async def recv(self) -> bytes:
         try:
@@ -92,7 +92,7 @@ async def open_websocket(
                 max_message_size=MESSAGE_BYTES,
             )
             nursery.start_soon(_keep_alive, socket)
-            yield TextFrames(socket)
+            yield TextFrames(WebSocketTransport(socket))
             with trio.move_on_after(_CLOSE_SECONDS):
                 await socket.aclose()
     finally:
