@@ -54,13 +54,18 @@ def test_nothing_else_is_loaded():
     loaded = {name for name in sys.modules if name.startswith("harness.testing.")}
     assert loaded == {"harness.testing.plugin", "harness.testing.steps"}
 
+def test_the_model_names_the_extra(request):
+    import pytest
+    with pytest.raises(ImportError, match="needs h11: pip install"):
+        request.getfixturevalue("scripted_model")
+
 def test_blocking(scripted_agent):
     import harness.blocking
     with harness.blocking.open_client(scripted_agent) as client:
         assert client.prompt("hi").call().content == "hi"
 """
     env = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    assert "2 passed" in run_pytest(tmp_path, code, "-c", WITHOUT_THE_EXTRA, env=env)
+    assert "3 passed" in run_pytest(tmp_path, code, "-c", WITHOUT_THE_EXTRA, env=env)
 
 
 def test_a_plain_test_gets_a_model_that_is_serving(real_agent_settings, scripted_model):

@@ -77,4 +77,11 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in _LAZY:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f".{_LAZY[name]}", __name__), name)
+        try:
+            module = importlib.import_module(f".{_LAZY[name]}", __name__)
+        except ModuleNotFoundError as error:
+            fix = 'pip install "trio-acp-harness[testing]"'
+            raise ModuleNotFoundError(
+                f"{name} needs {error.name}: {fix}", name=error.name
+            ) from None
+        return getattr(module, name)
