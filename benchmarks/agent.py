@@ -1,0 +1,122 @@
+"""The agent of the benchmarks: a blocking loop that costs as little as Python allows.
+
+The prompt says what to do:
+
+    when      one chunk, the time at which the last cancel arrived, and the answer in one write
+    burst N   N chunks and the answer
+    hold      one chunk, the time now, and then nothing until cancelled
+    flood     chunks as fast as they are read, until cancelled
+    trickle   fifty chunks a second, until cancelled
+    file PATH the session updates in a file of JSON lines, and the answer
+    die       exit
+
+Times are `time.monotonic`, which is the same clock in every process.
+"""
+
+import json
+import os
+import select
+import sys
+import time
+
+WORDS = b"the quick brown fox "
+BATCH = 64
+HELLO = {
+    "protocolVersion": 1,
+    "agentCapabilities": {"sessionCapabilities": {"resume": {}, "close": {}}},
+}
+out = sys.stdout.buffer
+
+
+def update(session, body):
+    head = b'{"jsonrpc":"2.0","method":"session/update","params":{"sessionId":"%s","update":%s}}\n'
+    return head % (session, body)
+
+
+def chunk(session, text):
+    body = b'{"sessionUpdate":"agent_message_chunk","content":{"type":"text","text":"%s"}}'
+    return update(session, body % text)
+
+
+def answer(id, reason):
+    return b'{"jsonrpc":"2.0","id":%d,"result":{"stopReason":"%s"}}\n' % (id, reason)
+
+
+def send(data):
+    out.write(data)
+    out.flush()
+
+
+class Agent:
+    def __init__(self):
+        self.open = {}
+        self.flood = b""
+        self.trickles = {}
+        self.cancelled_at = 0.0
+
+    def run(self):
+        unfinished, next_trickle = b"", 0.0
+        while True:
+            if self.flood:
+                send(self.flood)
+                if not select.select([0], [], [], 0)[0]:
+                    continue
+            elif self.trickles:
+                if (wait := next_trickle - time.monotonic()) <= 0:
+                    # One session at a time, so that the load is even.
+                    session = next(iter(self.trickles))
+                    self.trickles[session] = line = self.trickles.pop(session)
+                    send(line)
+                    next_trickle = max(next_trickle, time.monotonic() - 0.01)
+                    next_trickle += 0.02 / len(self.trickles)
+                if not select.select([0], [], [], max(wait, 0))[0]:
+                    continue
+            if not (data := os.read(0, 1 << 16)):
+                return
+            arrived = time.monotonic()
+            *lines, unfinished = (unfinished + data).split(b"\n")
+            for line in lines:
+                self.handle(json.loads(line), arrived)
+
+    def handle(self, message, arrived):
+        method, params = message["method"], message["params"]
+        session = params.get("sessionId", "").encode()
+        if method == "session/prompt":
+            self.prompt(message["id"], session, *params["prompt"][0]["text"].split(" ", 1))
+        elif method == "session/cancel":
+            if session in self.open:
+                self.cancelled_at, self.flood = arrived, b""
+                self.trickles.pop(session, None)
+                send(answer(self.open.pop(session), b"cancelled"))
+        elif "id" in message:
+            result = {"initialize": HELLO, "session/new": {"sessionId": os.urandom(12).hex()}}
+            reply = {"jsonrpc": "2.0", "id": message["id"], "result": result.get(method, {})}
+            send(json.dumps(reply).encode() + b"\n")
+
+    def prompt(self, id, session, verb, argument=""):
+        if verb == "when":
+            send(chunk(session, b"%.7f" % self.cancelled_at) + answer(id, b"end_turn"))
+        elif verb == "burst":
+            batches, rest = divmod(int(argument), BATCH)
+            batch = chunk(session, WORDS) * BATCH
+            for _ in range(batches):
+                send(batch)
+            send(chunk(session, WORDS) * rest + answer(id, b"end_turn"))
+        elif verb == "file":
+            with open(argument, "rb") as file:
+                for line in file:
+                    out.write(update(session, line.rstrip()))
+            send(answer(id, b"end_turn"))
+        elif verb == "die":
+            os._exit(1)
+        else:
+            self.open[session] = id
+            if verb == "flood":
+                self.flood = chunk(session, WORDS) * BATCH
+            elif verb == "trickle":
+                self.trickles[session] = chunk(session, WORDS)
+            send(chunk(session, b"%.7f" % time.monotonic()))
+
+
+if __name__ == "__main__":
+    Agent().run()
