@@ -17,6 +17,7 @@ from ..wire.codec import Json
 from ..wire.rpc import INTERNAL_ERROR, Reply, Request, RequestError
 from .options import Negotiator
 from .process import AgentProcess
+from .seen_ids import SeenIds
 from .services import Services, logger
 from .tool_calls import FINISHED
 from .turn import Outcome, TurnState
@@ -43,11 +44,13 @@ class AgentConnection:
         services: Services,
         owner: SessionOwner,
         options: Negotiator,
+        ids: SeenIds,
         wake_actor: Callable[[], None],
     ) -> None:
         self.principal = owner.principal
         self.options = options
-        self.updates = Updates(services, options)
+        self.updates = Updates(services, options, ids)
+        self._ids = ids
         self.wake_actor = wake_actor
         self._services = services
         self._adapter = services.runtime.adapter(services.settings, self.updates.receive)
@@ -136,6 +139,7 @@ class AgentConnection:
     def _listen(self, session_id: str) -> None:
         self.process.listen(session_id, self)
         self.id = session_id
+        self._ids.origin = hash((self.process.number, session_id))
 
     # A turn.
 
@@ -260,7 +264,7 @@ class AgentConnection:
 
     def _is_about_an_old_call(self, request: Request) -> bool:
         with suppress(KeyError, TypeError):
-            return self.updates.is_old(request.params["toolCall"]["toolCallId"])
+            return self._ids.is_old(request.params["toolCall"]["toolCallId"])
         return False
 
     async def _serve(self, turn: TurnState, request: Request) -> None:

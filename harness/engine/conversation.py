@@ -25,6 +25,7 @@ from ..wire.codec import Json
 from .connection import AgentConnection
 from .options import NO_SELECTION, Negotiator
 from .pool import ProcessPool
+from .seen_ids import SeenIds
 from .services import Services, logger
 from .turn import TurnState
 
@@ -84,6 +85,7 @@ class Conversation:
         self._holder_of = holder_of
         self._originals: dict[str, str] = {}
         self._standing: Json = {}  # What every call that opens the session carries.
+        self._ids = SeenIds()
         self._idle_since = trio.current_time()
 
     @property
@@ -219,7 +221,7 @@ class Conversation:
     async def _attach_once(self, turn: TurnState, operation: Operation | None) -> None:
         services = self._services
         options = Negotiator(services, self._originals)
-        connection = AgentConnection(services, self, options, self.wake_actor)
+        connection = AgentConnection(services, self, options, self._ids, self.wake_actor)
         connection.own_model = self._own_model(turn)
         turn.obstacle = AtCapacity("the pool has no room for another session: see `Pool`")
         try:

@@ -93,12 +93,14 @@ async def open_engine(runtime: Runtime, settings: Settings) -> AsyncIterator[Eng
     # from it, and stopped in order when the block ends.
     shield = trio.CancelScope(shield=True)
     stopped = trio.Event()
+    # Not `nursery.start`, which waits for ever on a shielded task if it is cancelled.
+    hand_over, handed_over = trio.open_memory_channel[trio.Nursery](1)
 
     @trio.lowlevel.enable_ki_protection
-    async def keep_nursery(task_status: trio.TaskStatus[trio.Nursery]) -> None:
+    async def keep_nursery() -> None:
         with shield:
             async with trio.open_nursery() as nursery:
-                task_status.started(nursery)
+                hand_over.send_nowait(nursery)
                 await stopped.wait()
 
     async with AsyncExitStack() as stack:
@@ -108,10 +110,9 @@ async def open_engine(runtime: Runtime, settings: Settings) -> AsyncIterator[Eng
 
             store = await stack.enter_async_context(open_store(runtime.id, settings))
         outer = await stack.enter_async_context(open_service_nursery())
+        outer.start_soon(keep_nursery)
         try:
-            nursery = await outer.start(keep_nursery)
-            assert isinstance(nursery, trio.Nursery)
-            engine = Engine(Services(runtime, settings, nursery), store)
+            engine = Engine(Services(runtime, settings, await handed_over.receive()), store)
             try:
                 engine.pool.warm_up()
                 yield engine

@@ -1,6 +1,7 @@
 """One agent process: its start, its reader, and its end."""
 
 import copy
+import itertools
 from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
@@ -22,6 +23,7 @@ from ..wire.rpc import INVALID_PARAMS, METHOD_NOT_FOUND, Peer, Reply, Request
 from .services import Services
 
 _EARLY_UPDATES = 64
+_numbers = itertools.count(1)
 
 
 class Listener(Protocol):
@@ -41,6 +43,7 @@ class AgentProcess:
     def __init__(
         self, services: Services, on_change: Callable[["AgentProcess"], None], model: str | None
     ) -> None:
+        self.number = next(_numbers)
         self.gone = trio.Event()
         self.retired = False  # Suspect: it finishes its running turns, and takes no more.
         self.start_failed = False

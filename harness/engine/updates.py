@@ -1,7 +1,6 @@
 """Turns one session's updates into the running turn's events, or drops them."""
 
 import binascii
-import itertools
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -12,13 +11,12 @@ from .. import events
 from ..wire import messages
 from ..wire.codec import Json, Torn, whole
 from .options import Negotiator, public_options
+from .seen_ids import SeenIds
 from .services import Services
 from .tool_calls import tool_events
 from .turn import TurnState
 
 _EVENT_OVERHEAD = 400
-_IDS_KEPT = 32  # Besides those of the latest turn.
-_IDS_IN_A_TURN = 4096
 _TEXT_EVENTS: dict[str, Callable[[str], events.Thought | events.UserText]] = {
     "agent_thought_chunk": events.Thought,
     "user_message_chunk": events.UserText,
@@ -26,30 +24,23 @@ _TEXT_EVENTS: dict[str, Callable[[str], events.Thought | events.UserText]] = {
 
 
 class Updates:
-    """Updates carry no turn id: they go to `turn`, and while that is None, nowhere.
+    """Updates carry no turn id: they go to `turn`, and while that is None, nowhere."""
 
-    Message and tool-call ids tell when an agent sends more of an earlier turn's output.
-    """
-
-    def __init__(self, services: Services, options: Negotiator) -> None:
+    def __init__(self, services: Services, options: Negotiator, ids: SeenIds) -> None:
         self.turn: TurnState | None = None
         self.title: str | None = None
         self.usage: events.UsageUpdated | None = None
         self._services = services
         self._options = options
         self._replaying = False
-        self._turn_number = 0
-        self._turn_of_id: dict[int, int] = {}  # Keyed by hash, to keep idle sessions small.
+        self._ids = ids
         self._message_id: object = None
         self._half_pairs: dict[str, str] = {}  # The first half of a character, by kind of chunk.
 
     def begin(self, turn: TurnState, *, replaying: bool = False) -> None:
-        if len(self._turn_of_id) > 2 * _IDS_KEPT:
-            latest = sum(number == self._turn_number for number in self._turn_of_id.values())
-            self._keep_ids(latest + _IDS_KEPT)
         self.turn = turn
         self._replaying = replaying
-        self._turn_number += 1
+        self._ids.next_turn()
         self._message_id = None
         self._half_pairs.clear()
 
@@ -76,9 +67,6 @@ class Updates:
                 self.turn.heard()
             with suppress(ValueError):  # A required field is missing: skip the update.
                 self._translate(update)
-
-    def is_old(self, id: str) -> bool:
-        return self._turn_of_id.get(hash(id), self._turn_number) != self._turn_number
 
     def _translate(self, update: Json) -> None:
         match kind := update.get("sessionUpdate"):
@@ -132,9 +120,9 @@ class Updates:
 
     def _tool_call(self, update: Json, *, starts: bool) -> None:
         id = update.get("toolCallId")
-        if not isinstance(id, str) or (self.is_old(id) and not starts):
+        if not isinstance(id, str) or (self._ids.is_old(id) and not starts):
             return
-        self._remember(id)
+        self._ids.add(id)
         if turn := self.turn:
             size = _size(update)
             for event in tool_events(turn, messages.read(update, messages.ToolCall), size):
@@ -148,21 +136,11 @@ class Updates:
     def _enter_message(self, id: object) -> bool:
         """Note the message that a chunk belongs to. False if it is from an earlier turn."""
         if isinstance(id, str) and id and self._services.runtime.message_ids_are_unique:
-            if self.is_old(id):
+            if self._ids.is_old(id):
                 return False
-            self._remember(id)
+            self._ids.add(id)
         self._message_id = id
         return True
-
-    def _remember(self, id: str) -> None:
-        self._turn_of_id.pop(hash(id), None)
-        self._turn_of_id[hash(id)] = self._turn_number
-        if len(self._turn_of_id) > 2 * _IDS_IN_A_TURN:
-            self._keep_ids(_IDS_IN_A_TURN)
-
-    def _keep_ids(self, count: int) -> None:
-        surplus = max(0, len(self._turn_of_id) - count)
-        self._turn_of_id = dict(itertools.islice(self._turn_of_id.items(), surplus, None))
 
 
 def _size(update: Json) -> int:

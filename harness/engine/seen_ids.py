@@ -1,0 +1,34 @@
+"""Message and tool-call ids, which tell when an agent sends more of an earlier turn's output."""
+
+import itertools
+
+_KEPT = 32  # Besides those of the latest turn.
+_KEPT_IN_A_TURN = 4096
+
+
+class SeenIds:
+    """The latest ids of one conversation. They are kept while it is away from its process."""
+
+    origin = 0  # Tells processes apart: a new one may count its ids from the start again.
+
+    def __init__(self) -> None:
+        self._turn = 0
+        self._turn_of: dict[int, int] = {}  # Keyed by hash, to keep idle sessions small.
+
+    def next_turn(self) -> None:
+        if len(self._turn_of) > 2 * _KEPT:
+            self._keep(_KEPT + sum(turn == self._turn for turn in self._turn_of.values()))
+        self._turn += 1
+
+    def add(self, id: str) -> None:
+        self._turn_of.pop(hash((self.origin, id)), None)
+        self._turn_of[hash((self.origin, id))] = self._turn
+        if len(self._turn_of) > 2 * _KEPT_IN_A_TURN:
+            self._keep(_KEPT_IN_A_TURN)
+
+    def is_old(self, id: str) -> bool:
+        return self._turn_of.get(hash((self.origin, id)), self._turn) != self._turn
+
+    def _keep(self, count: int) -> None:
+        surplus = max(0, len(self._turn_of) - count)
+        self._turn_of = dict(itertools.islice(self._turn_of.items(), surplus, None))

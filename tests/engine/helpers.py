@@ -1,0 +1,92 @@
+import json
+import math
+from contextlib import asynccontextmanager
+
+import trio
+
+import harness
+from harness.testing import Recall, Say, SayOptions, ScriptedAgent, Sleep, Update
+
+
+def usual_agent(**keywords):
+    """Echoes, except for the prompts "hang", "slow", "recall" and "options"."""
+    return (
+        ScriptedAgent(**keywords)
+        .on("hang", Say("so far"), Sleep())
+        .on("slow", Say("tick", repeat=math.inf, pause=0.1))
+        .on("recall", Recall())
+        .on("options", SayOptions())
+    )
+
+
+async def say(client, text, session="s", **options):
+    prompt = client.prompt(text).options(**options)
+    return (await (prompt.session(session) if session else prompt).call()).content
+
+
+async def events_of(prompt):
+    async with prompt.stream() as turn:
+        return [event async for event in turn]
+
+
+def failure(event):
+    assert isinstance(event, harness.Failed)
+    return type(event.cause)
+
+
+def chunk(text, kind="agent_message_chunk", **more):
+    return Update({"sessionUpdate": kind, "content": {"type": "text", "text": text}, **more})
+
+
+def methods(agent):
+    return [message.get("method", "answer") for message in agent.received]
+
+
+def answers(agent):
+    return [message for message in agent.received if "method" not in message]
+
+
+def all_tasks(task=None):
+    task = task or trio.lowlevel.current_root_task()
+    children = [child for nursery in task.child_nurseries for child in nursery.child_tasks]
+    return {task}.union(*map(all_tasks, children))
+
+
+class Tapped(harness.Runtime):
+    """A scripted agent whose wire is recorded, as the client sees it, one list for each process."""
+
+    id = "tapped"
+
+    def __init__(self, agent):
+        self.agent = agent
+        self.wires = []
+
+    @asynccontextmanager
+    async def connect(self, settings):
+        async with self.agent.connect(settings) as stream:
+            self.wires.append(wire := [])
+            try:
+                yield _Tap(stream, wire)
+            finally:
+                wire.append(("ended", {}))
+
+
+class _Tap(trio.abc.Stream):
+    def __init__(self, stream, wire):
+        self.stream, self.wire, self.unfinished = stream, wire, b""
+
+    async def send_all(self, data):
+        self.wire.append(("sent", json.loads(data)))
+        await self.stream.send_all(data)
+
+    async def receive_some(self, max_bytes=None):
+        data = await self.stream.receive_some(max_bytes)
+        *lines, self.unfinished = (self.unfinished + data).split(b"\n")
+        self.wire += [("received", json.loads(line)) for line in lines]
+        return data
+
+    async def wait_send_all_might_not_block(self):
+        raise NotImplementedError
+
+    async def aclose(self):
+        await self.stream.aclose()

@@ -1,0 +1,89 @@
+import inspect
+import sys
+import textwrap
+
+import pytest
+import trio
+import trio.testing
+from hypothesis import HealthCheck, Phase, given, note, settings
+
+from harness.engine.connection import AgentConnection
+from harness.engine.conversation import Conversation
+from harness.engine.core import Engine
+from harness.engine.session import SessionActor
+from harness.engine.updates import Updates
+from harness.wire.rpc import Request
+
+from .machine import Machine, plans
+
+EXAMPLES = max(settings().max_examples, 600)
+
+
+@settings(max_examples=EXAMPLES, suppress_health_check=list(HealthCheck))
+@given(plan=plans())
+async def test_the_rules_of_a_turn_hold(autojump_clock, plan):
+    note(plan)
+    await Machine(plan).run()
+
+
+# An invariant, the function that guards it, and the edit that removes the guard.
+MUTATIONS = [
+    (
+        "one terminal event, last",
+        AgentConnection._on_answer,
+        "turn.release()",
+        "turn.observer.event(turn.outcome)",
+    ),
+    ("one terminal event, last", AgentConnection._on_turn_end, "self.updates.turn = None", "pass"),
+    ("another's output", Updates._enter_message, "self._ids.is_old(id)", "False"),
+    ("another's output", Updates._tool_call, "self._ids.is_old(id)", "False"),
+    ("answered once: twice", Request._respond, "del self._peer.open_requests[self]", "pass"),
+    ("answered once: never", AgentConnection.on_request, "return request.cancel()", "return"),
+    ("approved after the cancel", AgentConnection._on_turn_end, "request.cancel()", "pass"),
+    (
+        "two open prompts",
+        SessionActor._see_through,
+        "self.conversation.poison()",
+        "connection.process.peer.forget(connection._prompt_id); "
+        "connection.prompted = None; turn.release()",
+    ),
+    (
+        "busy past the grace",
+        SessionActor._see_through,
+        "self._services.settings.cancel_grace",
+        "30",
+    ),
+    ("past its deadline", SessionActor._keep_time, "turn.expire()", "pass"),
+    ("context lost silently", Conversation._reattach, "if self._has_context:", "if False:"),
+    ("left at exit", Engine.stop, "self.pool.close()", "pass"),
+]
+
+
+class Found(BaseException):
+    """Stops Hypothesis at once, where an assertion would have it look for more."""
+
+
+@pytest.mark.parametrize(("invariant", "function", "guard", "without"), MUTATIONS)
+def test_the_machine_fails_without_a_guard(monkeypatch, invariant, function, guard, without):
+    source = textwrap.dedent(inspect.getsource(function))
+    assert source.count(guard) == 1
+    module, edited = sys.modules[function.__module__], {}
+    exec(source.replace(guard, without), vars(module), edited)
+    owner = getattr(module, function.__qualname__.partition(".")[0])
+    monkeypatch.setattr(owner, function.__name__, edited[function.__name__])
+
+    def breaks_the_invariant(plan):
+        try:
+            trio.run(Machine(plan).run, clock=trio.testing.MockClock(autojump_threshold=0))
+        except Exception as error:
+            return invariant in repr(error)
+        return False
+
+    @settings(max_examples=5000, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
+    @given(plans())
+    def search(plan):
+        if breaks_the_invariant(plan):
+            raise Found
+
+    with pytest.raises(Found):
+        search()

@@ -1,0 +1,181 @@
+"""Session names that outlive the program."""
+
+import signal
+import sqlite3
+import subprocess
+import sys
+import textwrap
+from contextlib import closing
+
+import pytest
+import trio
+
+import harness
+from harness import open_client
+from harness.testing import Fail
+
+from .helpers import say, usual_agent
+
+
+@pytest.fixture
+def state(tmp_path):
+    return tmp_path / "state"
+
+
+async def test_a_restarted_program_continues_by_name(state, tmp_path):
+    agent = usual_agent()
+    async with open_client(agent, state_dir=state) as client:
+        await say(client, "mine")
+        await client.prompt("anns").session("s").principal("ann").call()
+        await say(client, "throwaway", None)
+    assert [path.stat().st_mode & 0o077 for path in (state, *state.rglob("*"))] == [0, 0, 0]
+    async with open_client(agent, state_dir=state) as client:
+        assert list(await client.sessions.names()) == ["s"]
+        anns = (await client.sessions.names(principal="ann"))["s"]
+        with pytest.raises(harness.SessionBusy):
+            await client.sessions.load("stolen", anns)
+        assert anns not in [stored.id for stored in await client.sessions.list()]
+        assert await say(client, "recall") == "mine"
+        assert await say(client.scoped("web"), "recall") == ""
+    async with open_client(agent, state_dir=state, workspace=tmp_path) as client:
+        assert await client.sessions.names() == {}
+    agent.id = "another"
+    async with open_client(agent, state_dir=state) as client:
+        assert await client.sessions.names() == {}
+
+
+async def test_close_and_the_ttl_forget_the_name(state):
+    agent = usual_agent()
+    async with open_client(agent, state_dir=state) as client:
+        for name in ("closed", "closed-later", "expires", "stays"):
+            await say(client, "one", name)
+        await client.sessions.close("closed")
+    async with open_client(agent, state_dir=state, pool=harness.Pool(session_ttl=0.01)) as client:
+        await client.sessions.close("closed-later")
+        await say(client, "two", "expires")
+        while client.statistics().sessions:  # noqa: ASYNC110
+            await trio.sleep(0.01)
+    async with open_client(agent, state_dir=state) as client:
+        assert list(await client.sessions.names()) == ["stays"]
+
+
+async def test_a_conversation_that_is_gone_is_reported_once(state):
+    agent = usual_agent(operations=["session/load"])
+    async with open_client(agent, state_dir=state) as client:
+        await say(client, "one")
+    async with open_client(agent.before("session/load", Fail()), state_dir=state) as client:
+        with pytest.raises(harness.SessionLost):
+            await say(client, "two")
+    async with open_client(agent, state_dir=state) as client:
+        assert await say(client, "recall") == ""
+
+
+async def test_two_programs_take_turns_with_a_conversation(state):
+    agent, heard = usual_agent(), []
+
+    async def wait_for_it():
+        heard.append(await say(second, "recall"))
+
+    async with open_client(agent, state_dir=state) as second, trio.open_nursery() as nursery:
+        async with open_client(agent, state_dir=state) as first:
+            await say(first, "one")
+            [session] = first.sessions.opened()
+            assert await say(second, "free", "other") == "free"
+            with pytest.raises(harness.SessionBusy, match="another program"):
+                await second.prompt("x").session("s").wait_if_busy(0).call()
+            with pytest.raises(harness.SessionBusy):
+                await second.sessions.resume("alias", session.id)
+            with pytest.raises(harness.SessionBusy):
+                await second.sessions.delete(session.id)
+            nursery.start_soon(wait_for_it)
+            await say(first, "two")
+    assert heard == ["one | two"]
+
+
+async def test_a_kill_loses_no_name_and_holds_none(state, tmp_path):
+    command = usual_agent().command(tmp_path)
+    program = f"""
+        import itertools, sys, trio, harness
+        async def main():
+            async with harness.open_client({command!r}, state_dir={str(state)!r}) as client:
+                for number in itertools.count():
+                    name = f"{{sys.argv[1]}}-{{number}}"
+                    await client.prompt(name).session(name).call()
+                    print(name, flush=True)
+        trio.run(main)
+    """
+    names = []
+
+    async def run_and_kill(label, after):
+        argv = [sys.executable, "-c", textwrap.dedent(program), label]
+        host = await trio.lowlevel.open_process(argv, stdout=subprocess.PIPE)
+        async with host.stdout:
+            output = await host.stdout.receive_some()
+            await trio.sleep(after)
+            host.kill()
+            output += b"".join([data async for data in host.stdout])
+        assert await host.wait() == -signal.SIGKILL
+        names.extend(output.decode().split())
+
+    async with trio.open_nursery() as nursery:
+        for number in range(4):
+            nursery.start_soon(run_and_kill, f"p{number}", 0.037 * number)
+    assert len(names) >= 4
+    async with open_client(command, state_dir=state) as client:
+        for name in names:
+            assert (
+                await client.prompt("recall").session(name).wait_if_busy(0).call()
+            ).content == name
+
+
+def newer(path):
+    with closing(sqlite3.connect(path)) as db:
+        db.execute("PRAGMA user_version = 2")
+
+
+def foreign(path):
+    path.unlink()
+    with closing(sqlite3.connect(path)) as db:
+        db.execute("CREATE TABLE theirs (x)")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "named"),
+    [
+        (newer, "format version 2"),
+        (foreign, "other program's database"),
+        (lambda path: path.write_bytes(b"not a database" * 100), "not a database"),
+        (lambda path: path.write_bytes(path.read_bytes()[:4096] + b"\xff" * 8192), "move it away"),
+    ],
+)
+async def test_a_newer_or_damaged_file_is_refused_and_left_alone(state, spoil, named):
+    async with open_client(usual_agent(), state_dir=state) as client:
+        await say(client, "one")
+    path = state / "sessions.sqlite3"
+    spoil(path)
+    before = path.read_bytes()
+    with pytest.raises(ValueError, match=named):
+        async with open_client(usual_agent(), state_dir=state):
+            pass
+    assert path.read_bytes() == before
+
+
+async def test_a_file_in_format_1_opens(state, tmp_path):
+    state.mkdir()
+    with closing(sqlite3.connect(state / "sessions.sqlite3")) as db, db:
+        db.executescript("""
+            CREATE TABLE sessions (
+                runtime TEXT NOT NULL, workspace TEXT NOT NULL, scope TEXT NOT NULL,
+                principal TEXT NOT NULL, name TEXT NOT NULL, conversation TEXT, holder TEXT,
+                PRIMARY KEY (runtime, workspace, scope, principal, name)
+            ) WITHOUT ROWID;
+            CREATE INDEX by_conversation ON sessions (runtime, workspace, conversation);
+            PRAGMA application_id = 1094930504;
+            PRAGMA user_version = 1;
+        """)
+        rows = [("", "", "a", "id-a", None), ("3:web", "ann", "b", "id-b", "dead.1")]
+        insert = "INSERT INTO sessions VALUES ('scripted', ?, ?, ?, ?, ?, ?)"
+        db.executemany(insert, [(str(tmp_path.resolve()), *row) for row in rows])
+    async with open_client(usual_agent(), state_dir=state, workspace=tmp_path) as client:
+        assert await client.sessions.names() == {"a": "id-a"}
+        assert await client.scoped("web").sessions.names(principal="ann") == {"b": "id-b"}
