@@ -13,8 +13,8 @@ from ..host.requests import Host
 from ..host.turn import SessionOwner
 from ..limits import OPEN_REQUESTS
 from ..wire import messages
-from ..wire.codec import Json
-from ..wire.rpc import INTERNAL_ERROR, Reply, Request, RequestError
+from ..wire.codec import Json, encode
+from ..wire.rpc import INTERNAL_ERROR, Reply, Request, RequestError, Route
 from .options import Negotiator
 from .process import AgentProcess
 from .seen_ids import SeenIds
@@ -56,7 +56,7 @@ class AgentConnection:
         self._adapter = services.runtime.adapter(services.settings, self.updates.receive)
         refine = self._adapter.permission if self._adapter else None
         self._host = Host(services.settings, owner, refine)
-        self.on_update: Callable[[Json], None] = (
+        self.on_update: Route = (
             self._adapt_update if self._adapter else self.updates.receive
         )
         self._requests: set[Request] = set()
@@ -139,6 +139,8 @@ class AgentConnection:
     def _listen(self, session_id: str) -> None:
         self.process.listen(session_id, self)
         self.id = session_id
+        params = {"sessionId": session_id}
+        self._cancel = encode({"jsonrpc": "2.0", "method": "session/cancel", "params": params})
         self._ids.origin = hash((self.process.number, session_id))
 
     # A turn.
@@ -177,8 +179,7 @@ class AgentConnection:
                 )
 
     def send_cancel(self) -> None:
-        params = {"sessionId": self.id}
-        self.process.peer.send({"jsonrpc": "2.0", "method": "session/cancel", "params": params})
+        self.process.peer.write(self._cancel)
 
     def _on_turn_end(self, turn: TurnState) -> None:
         self.updates.turn = None

@@ -98,6 +98,13 @@ class Conversation:
             return self._idle_since + self._services.settings.pool.session_ttl
         return -math.inf
 
+    def ready_for(self, turn: TurnState) -> AgentConnection | None:
+        """The connection, if the turn's prompt can go out with no need to `prepare`."""
+        connection = self.connection
+        if not connection or connection.options.settled != turn.selection or connection.must_leave:
+            return None
+        return connection if turn.blocks and (not self._store or self._recorded == self.id) else None
+
     def describe(self) -> Session | None:
         if self.name and self.id and (connection := self.connection):
             title, usage = connection.updates.title, connection.updates.usage
@@ -289,6 +296,8 @@ class Conversation:
             raise SessionBusy(f"session {self.name!r} holds another conversation: close it first")
         if self._holder_of(id) not in (None, self):
             raise SessionBusy(f"conversation {id!r} is open under another name: close that first")
+        if self.connection and errand.operation:  # Before anything is given up for it.
+            require(self._services, await self.connection.process.started(), errand.operation)
         before, self.id = (self.id, has_context), id
         try:
             await self.detach()

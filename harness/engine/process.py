@@ -19,7 +19,7 @@ from ..wire import messages
 from ..wire.child import STOP_SECONDS, Command, open_child
 from ..wire.codec import Json
 from ..wire.link import Link, open_peer_link
-from ..wire.rpc import INVALID_PARAMS, METHOD_NOT_FOUND, Peer, Reply, Request
+from ..wire.rpc import INVALID_PARAMS, METHOD_NOT_FOUND, Peer, Reply, Request, Route
 from .services import Services
 
 _EARLY_UPDATES = 64
@@ -27,7 +27,7 @@ _numbers = itertools.count(1)
 
 
 class Listener(Protocol):
-    def on_update(self, update: Json) -> None: ...
+    on_update: Route
 
     def on_request(self, request: Request) -> None: ...
 

@@ -19,10 +19,10 @@ grace, while output goes nowhere. Updates carry no turn id, so a prompt that is 
 after that poisons the session on its process, and the actor leaves that process for good.
 
 A turn's deadline never cancels the opening of a session, which would leak it: opening happens
-outside the turn's scope, and each turn in line has a small task that keeps its time.
+outside the turn's scope. A scope that nobody has entered never fires, so a second task keeps
+the time of the turns in line.
 """
 
-import functools
 from collections import OrderedDict
 from collections.abc import Callable
 
@@ -42,27 +42,22 @@ class SessionActor:
         self, services: Services, conversation: Conversation, on_close: Callable[[], None]
     ) -> None:
         self.conversation = conversation
-        self.line: OrderedDict[TurnState, trio.CancelScope] = OrderedDict()
+        self.line: OrderedDict[TurnState, None] = OrderedDict()
         self.done = trio.Event()
         self._services = services
         self._on_close = on_close
         self._closed = False
         self._forget = False
         self._wakeup = trio.Event()
+        self._alarm = trio.CancelScope()
         conversation.wake_actor = self._wake
 
     def submit(self, turn: TurnState) -> None:
-        turn.holder = self._leave_line
-        connection = self.conversation.connection
-        busy = bool(self.line or (connection and connection.prompted))
         # With nothing to open or change, the prompt goes out from here and the actor catches up.
-        if not busy and connection and self._send_at_once(connection, turn):
-            pass
-        elif busy and turn.patience <= trio.current_time():
-            turn.fail(self._busy())
-        elif turn.outcome is None:
-            self.line[turn] = scope = trio.CancelScope()
-            self._services.start_soon(functools.partial(self._keep_time, turn, scope))
+        if not self._is_next(turn) or not self._send_at_once(turn):
+            turn.holder = self._leave_line
+            self.line[turn] = None
+            self._check_time(turn, trio.current_time())
         self._wake()
 
     def close(self, why: str, *, forget: bool) -> None:
@@ -78,9 +73,10 @@ class SessionActor:
 
     async def run(self, on_done: Callable[[], None]) -> None:
         conversation = self.conversation
-        # The agent's requests are served here, and not under the turn's scope, so that a slow
-        # callback cannot hold a turn past its end.
-        async with trio.open_nursery() as self._requests:
+        # The agent's requests are served in this nursery, and not under the turn's scope, so that
+        # a slow callback cannot hold a turn past its end.
+        async with trio.open_nursery() as self._nursery:
+            self._nursery.start_soon(self._keep_time)
             try:
                 while True:
                     connection = conversation.connection
@@ -92,13 +88,17 @@ class SessionActor:
                         await conversation.detach()
                     elif self.line:
                         await self._start(next(iter(self.line)))
+                    elif trio.current_time() >= conversation.expires_at:
+                        self.close("the session expired", forget=True)
                     else:
-                        await self._rest()
+                        self._wakeup = trio.Event()
+                        await _happens_by(conversation.expires_at, self._wakeup)
                 await conversation.end(forget=self._forget)
             finally:
                 conversation.abandon()
                 on_done()
                 self.done.set()
+                self._nursery.cancel_scope.cancel()
 
     async def _see_through(self, connection: AgentConnection, turn: TurnState) -> None:
         with turn.scope:  # Cancelled when the turn ends early, or by its deadline.
@@ -107,13 +107,15 @@ class SessionActor:
             turn.expire()
             assert turn.cancel_sent_at is not None
             with trio.move_on_at(turn.cancel_sent_at + self._services.settings.cancel_grace):
-                while not await _happens_within(_REPEAT_CANCEL_SECONDS, turn.released):
+                while not await _happens_by(_next_cancel(), turn.released):
                     connection.send_cancel()
             if not turn.released.is_set():
                 self.conversation.poison()
         self.conversation.went_idle()
 
     async def _start(self, turn: TurnState) -> None:
+        if self._send_at_once(turn):
+            return
         try:
             connection = await self.conversation.prepare(turn)
             if connection and turn.outcome is None and not self._send(connection, turn):
@@ -126,55 +128,60 @@ class SessionActor:
             turn.fail(AgentUnavailable(f"opening the session failed: {told}"))
         self.conversation.went_idle()
 
-    async def _rest(self) -> None:
-        self._wakeup = trio.Event()
-        with trio.move_on_at(self.conversation.expires_at):
-            await self._wakeup.wait()
-        if not self._wakeup.is_set():
-            self.close("the session expired", forget=True)
-
-    async def _keep_time(self, turn: TurnState, in_line: trio.CancelScope) -> None:
-        with in_line:
-            await trio.sleep_until(turn.patience)
-            if turn in self.line and (obstacle := self._obstacle(turn)):
-                turn.fail(obstacle)
-            await trio.sleep_until(turn.deadline)
-            turn.expire()
-
-    def _obstacle(self, turn: TurnState) -> HarnessError | None:
-        connection = self.conversation.connection
-        if (connection and connection.prompted) or next(iter(self.line)) is not turn:
-            return self._busy()
-        return turn.obstacle
-
-    def _busy(self) -> SessionBusy:
-        return SessionBusy(f"session {self.conversation.name!r} is busy with an earlier turn")
-
-    def _send_at_once(self, connection: AgentConnection, turn: TurnState) -> bool:
-        if connection.options.settled != turn.selection or connection.must_leave:
-            return False
+    def _send_at_once(self, turn: TurnState) -> bool:
+        """True if that has dealt with the turn, one way or the other."""
+        connection = self.conversation.ready_for(turn)
         try:
-            return bool(turn.blocks) and self._send(connection, turn)
+            return connection is not None and self._send(connection, turn)
         except HarnessError as error:
             turn.fail(error)
-            return False
+            return True
 
     def _send(self, connection: AgentConnection, turn: TurnState) -> bool:
-        turn.nursery = self._requests
-        sent = connection.prompt(turn, turn.blocks)
-        if sent:
+        turn.nursery = self._nursery
+        if sent := connection.prompt(turn, turn.blocks):
             self._leave_line(turn)
         return sent
 
+    # The line.
+
+    def _is_next(self, turn: TurnState) -> bool:
+        connection = self.conversation.connection
+        return not (connection and connection.prompted) and next(iter(self.line), turn) is turn
+
     def _leave_line(self, turn: TurnState) -> None:
-        if scope := self.line.pop(turn, None):
-            scope.cancel()
+        self.line.pop(turn, None)
+
+    @trio.lowlevel.enable_ki_protection
+    async def _keep_time(self) -> None:
+        while True:
+            with self._alarm:
+                await trio.sleep_forever()
+            self._alarm = trio.CancelScope()
+            now = trio.current_time()
+            for turn in list(self.line):
+                self._check_time(turn, now)
+
+    def _check_time(self, turn: TurnState, now: float) -> None:
+        """End a turn in line whose time is up, or set the alarm for it."""
+        if now >= turn.patience and not self._is_next(turn):
+            turn.fail(SessionBusy(f"session {self.conversation.name!r} is busy with another turn"))
+        elif now >= turn.patience and turn.obstacle:
+            turn.fail(turn.obstacle)
+        elif now >= turn.deadline:
+            turn.expire()
+        elif (due := turn.patience if now < turn.patience else turn.deadline) < self._alarm.deadline:
+            self._alarm.deadline = due
 
     def _wake(self) -> None:
         self._wakeup.set()
 
 
-async def _happens_within(seconds: float, event: trio.Event) -> bool:
-    with trio.move_on_after(seconds):
+def _next_cancel() -> float:
+    return trio.current_time() + _REPEAT_CANCEL_SECONDS
+
+
+async def _happens_by(deadline: float, event: trio.Event) -> bool:
+    with trio.CancelScope(deadline=deadline):
         await event.wait()
     return event.is_set()

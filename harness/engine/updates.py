@@ -49,7 +49,8 @@ class Updates:
         for kind in list(self._half_pairs):
             self._text(kind, "")
 
-    def receive(self, update: Any) -> None:
+    def receive(self, update: Any) -> str | None:
+        """A `Route`."""
         # Nearly all traffic is text, and cattrs would halve its rate: so this one is by hand.
         try:
             if update["sessionUpdate"] == "agent_message_chunk":
@@ -57,9 +58,11 @@ class Updates:
                 text = content["text"]
                 if type(text) is str and content["type"] == "text" and not self._half_pairs:
                     id = update.get("messageId")
-                    if (id == self._message_id or self._enter_message(id)) and self.turn and text:
+                    if (id != self._message_id and not self._enter_message(id)) or not self.turn:
+                        return text
+                    if text:
                         self.turn.add_text(text)
-                    return
+                    return None
         except (KeyError, TypeError):
             pass
         if type(update) is dict:
@@ -67,6 +70,7 @@ class Updates:
                 self.turn.heard()
             with suppress(ValueError):  # A required field is missing: skip the update.
                 self._translate(update)
+        return None
 
     def _translate(self, update: Json) -> None:
         match kind := update.get("sessionUpdate"):

@@ -19,6 +19,8 @@ REQUEST_CANCELLED = -32800
 _AUTH_CODES = (-32000, 401)
 
 Reply: TypeAlias = Json | HarnessError
+Route: TypeAlias = Callable[[Any], str | None]
+"""Takes one session's updates. Returns the text of a chunk that it had no turn for."""
 
 
 class RequestError(Exception):
@@ -56,7 +58,7 @@ class Request:
 
     def _respond(self, body: Json) -> None:
         if self in self._peer.open_requests:
-            self._peer.send({"jsonrpc": "2.0", "id": self._id, **body})
+            self._peer.write(encode({"jsonrpc": "2.0", "id": self._id, **body}))
             del self._peer.open_requests[self]
             self.scope.cancel()
 
@@ -77,7 +79,7 @@ class Peer:
     def __init__(
         self, write: Callable[[bytes], None], handler: Handler, mask: Callable[[Any], Any]
     ) -> None:
-        self.routes: dict[str, Callable[[Any], None]] = {}  # Each session's updates, by its id.
+        self.routes: dict[str, Route] = {}
         self.open_requests: dict[Request, object] = {}
         self._write = write
         self._handler = handler
@@ -86,9 +88,9 @@ class Peer:
         self._last_id = 0
         self._closed: HarnessError | None = None
 
-    def send(self, message: Json) -> None:
+    def write(self, line: bytes) -> None:
         if not self._closed:
-            self._write(encode(message))
+            self._write(line)
 
     def call(self, method: str, params: Json, on_reply: Callable[[Reply], None]) -> int:
         """Send a request. The reader calls `on_reply` once, before it reads the next line."""
@@ -111,7 +113,10 @@ class Peer:
 
     def feed(self, lines: list[bytes]) -> None:
         routes, loads = self.routes, orjson.loads
+        unwanted = b""
         for line in lines:
+            if unwanted and line.startswith(unwanted):
+                continue
             try:
                 message = loads(line)
             except ValueError:
@@ -122,10 +127,11 @@ class Peer:
                 is_update = message["method"] == "session/update" and "id" not in message
             except (KeyError, TypeError):
                 is_update = False
-            if is_update:
-                route(update)
-            else:
+            if not is_update:
+                unwanted = b""  # An answer can change what a session wants.
                 self._dispatch(message, line)
+            elif dropped := route(update):
+                unwanted = _before_text(line, dropped)
 
     def _dispatch(self, message: Any, line: bytes) -> None:
         if type(message) is not dict or ("id" not in message and "method" not in message):
@@ -152,6 +158,15 @@ class Peer:
         error = messages.read({"message": raw} if isinstance(raw, str) else raw, messages.Error)
         kind = AuthRequired if error.code in _AUTH_CODES else AgentError
         return kind(self._mask(error.message), error.code, self._mask(error.data))
+
+
+def _before_text(line: bytes, text: str) -> bytes:
+    """If a chunk's text ends its line, the rest says whose it is, and its like need no decoding.
+
+    The next turn waits for a cancelled one's backlog to be read, and this makes that quick.
+    """
+    ending = orjson.dumps(text) + b"}}}}"
+    return line.removesuffix(ending) if line.endswith(b'"text":' + ending) else b""
 
 
 def _object(value: object) -> Json:

@@ -63,7 +63,7 @@ async def test_bad_prompts():
             (lambda: prompt.user("a\udc80"), "surrogate at index 1"),
             (lambda: prompt.principal(""), "principal must not be empty"),
             (lambda: prompt.wait_if_busy(-1), "0 or more"),
-            (lambda: prompt.options(modle="x"), "did you mean 'model'"),
+            (lambda: prompt.options(modell="x"), "did you mean 'model'"),
             (lambda: prompt.options(workspace="/"), "unknown option 'workspace'"),
         ]:
             with pytest.raises(ValueError, match=named):

@@ -174,7 +174,7 @@ async def test_a_withdrawn_request_cancels_its_callback(autojump_clock):
             cancelled_at.append(trio.current_time())
 
     withdraw = line(method="$/cancel_request", params={"requestId": 0})
-    ask = Call("session/request_permission", wait=False)
+    ask = Call("session/request_permission", {"toolCall": {"toolCallId": "1"}}, wait=False)
     agent = ScriptedAgent(ask, Sleep(1), withdraw, withdraw, Sleep(1))
     async with open_client(agent, permissions=decide) as client:
         await say(client, "go")
@@ -260,7 +260,7 @@ async def test_open_requests_are_bounded(autojump_clock):
     async def never(request):
         await trio.sleep_forever()
 
-    ask = Call("session/request_permission", wait=False)
+    ask = Call("session/request_permission", {"toolCall": {"toolCallId": "1"}}, wait=False)
     events = await events_from(*[ask] * 1001, Sleep(), permissions=never)
     assert list(map(failure, events)) == [harness.LimitExceeded]
 

@@ -53,7 +53,7 @@ MUTATIONS = [
         "self._services.settings.cancel_grace",
         "30",
     ),
-    ("past its deadline", SessionActor._keep_time, "turn.expire()", "pass"),
+    ("past its deadline", SessionActor._check_time, "turn.expire()", "pass"),
     ("context lost silently", Conversation._reattach, "if self._has_context:", "if False:"),
     ("left at exit", Engine.stop, "self.pool.close()", "pass"),
 ]

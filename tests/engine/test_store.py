@@ -25,6 +25,7 @@ def state(tmp_path):
 async def test_a_restarted_program_continues_by_name(state, tmp_path):
     agent = usual_agent()
     async with open_client(agent, state_dir=state) as client:
+        await client.open_session("s")
         await say(client, "mine")
         await client.prompt("anns").session("s").principal("ann").call()
         await say(client, "throwaway", None)

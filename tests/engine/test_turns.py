@@ -203,7 +203,7 @@ async def test_no_approval_follows_a_cancel(autojump_clock):
         await decide.wait()
         return True
 
-    again = Call("session/request_permission", wait=False)
+    again = Call("session/request_permission", {"toolCall": {"toolCallId": "1"}}, wait=False)
     agent = ScriptedAgent(OnCancel([again]), Ask("rm"))
     async with open_client(agent, permissions=approve) as client:
         async with client.prompt("go").stream():

@@ -2,12 +2,14 @@
 
 import json
 
+import orjson
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import harness
 from harness import Completed, Text
+from harness.wire.rpc import Peer
 
 from .helpers import failure
 from .replay import MESSAGES, check, play, stream_of
@@ -84,3 +86,19 @@ async def test_an_invalid_byte_becomes_a_replacement_character(autojump_clock):
     stream = stream_of(MESSAGES)
     stream[2] = stream[2].replace("é".encode(), b"\xff")
     assert Text("\ufffd😀") in await play(stream)
+
+
+async def test_skipping_a_dropped_backlog_skips_nothing_else():
+    heard = []
+    peer = Peer(print, None, str)
+    peer.routes["gone"] = lambda update: heard.append("gone") or update["content"]["text"]
+    peer.routes["live"] = lambda update: heard.append(update["content"]["text"])
+
+    def line(session, text):
+        update = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}
+        params = {"sessionId": session, "update": update}
+        return orjson.dumps({"method": "session/update", "params": params})
+
+    peer.feed([line("gone", "a"), line("gone", "b"), line("live", "c"), line("gone", "d")])
+    peer.feed([line("gone", "e")])
+    assert heard == ["gone", "c", "gone"]
