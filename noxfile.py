@@ -4,7 +4,7 @@ import nox
 
 nox.options.default_venv_backend = "uv|virtualenv"
 nox.options.reuse_venv = "yes"
-nox.options.sessions = ["lint", "types", "layers", "tests", "agents"]
+nox.options.sessions = ["lint", "types", "layers", "docs", "tests", "agents"]
 
 PROJECT = nox.project.load_toml("pyproject.toml")
 EVERYTHING = f".[{','.join(PROJECT['project']['optional-dependencies'])}]"
@@ -49,6 +49,20 @@ def agents(session: nox.Session) -> None:
     install(session, "test")
     session.run("python", "tests/installs.py")
     session.run("pytest", "-n", "2", "-m", "agents", *session.posargs)
+
+
+@nox.session
+def fuzz(session: nox.Session) -> None:
+    """Fuzz framing and decoding for two minutes. This is not among the default checks."""
+    session.install("-e", ".", "atheris")
+    session.run("python", "-m", "tests.fuzz", *(session.posargs or ["-max_total_time=120"]))
+
+
+@nox.session
+def docs(session: nox.Session) -> None:
+    """Build the manual into site/."""
+    install(session, "docs")
+    session.run("mkdocs", "build", "--strict")
 
 
 @nox.session

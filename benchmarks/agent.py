@@ -8,7 +8,8 @@ The prompt says what to do:
     flood     chunks as fast as they are read, until cancelled
     trickle   fifty chunks a second, until cancelled
     file PATH the session updates in a file of JSON lines, and the answer
-    die       exit
+    echo TEXT the text, as a message with an id, and the answer
+    linger T  the text, and once more when cancelled
 
 Times are `time.monotonic`, which is the same clock in every process.
 """
@@ -52,10 +53,11 @@ class Agent:
         self.open = {}
         self.flood = b""
         self.trickles = {}
+        self.late = {}
         self.cancelled_at = 0.0
 
     def run(self):
-        unfinished, next_trickle = b"", 0.0
+        unfinished, next_trickle = bytearray(), 0.0
         while True:
             if self.flood:
                 send(self.flood)
@@ -74,9 +76,11 @@ class Agent:
             if not (data := os.read(0, 1 << 16)):
                 return
             arrived = time.monotonic()
-            *lines, unfinished = (unfinished + data).split(b"\n")
-            for line in lines:
-                self.handle(json.loads(line), arrived)
+            unfinished += data
+            if b"\n" in data:
+                *lines, unfinished = unfinished.split(b"\n")
+                for line in lines:
+                    self.handle(json.loads(line), arrived)
 
     def handle(self, message, arrived):
         method, params = message["method"], message["params"]
@@ -87,7 +91,7 @@ class Agent:
             if session in self.open:
                 self.cancelled_at, self.flood = arrived, b""
                 self.trickles.pop(session, None)
-                send(answer(self.open.pop(session), b"cancelled"))
+                send(self.late.pop(session, b"") + answer(self.open.pop(session), b"cancelled"))
         elif "id" in message:
             result = {"initialize": HELLO, "session/new": {"sessionId": os.urandom(12).hex()}}
             reply = {"jsonrpc": "2.0", "id": message["id"], "result": result.get(method, {})}
@@ -107,8 +111,15 @@ class Agent:
                 for line in file:
                     out.write(update(session, line.rstrip()))
             send(answer(id, b"end_turn"))
-        elif verb == "die":
-            os._exit(1)
+        elif verb == "echo":
+            named = b'"messageId":"m%d","content"' % id
+            send(
+                chunk(session, argument.encode()).replace(b'"content"', named)
+                + answer(id, b"end_turn")
+            )
+        elif verb == "linger":
+            self.open[session], self.late[session] = id, chunk(session, argument.encode())
+            send(self.late[session])
         else:
             self.open[session] = id
             if verb == "flood":

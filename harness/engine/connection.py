@@ -53,12 +53,10 @@ class AgentConnection:
         self._ids = ids
         self.wake_actor = wake_actor
         self._services = services
-        self._adapter = services.runtime.adapter(services.settings, self.updates.receive)
+        self._adapter = services.runtime.adapter(services.settings, self._emit)
         refine = self._adapter.permission if self._adapter else None
         self._host = Host(services.settings, owner, refine)
-        self.on_update: Route = (
-            self._adapt_update if self._adapter else self.updates.receive
-        )
+        self.on_update: Route = self._adapt_update if self._adapter else self.updates.receive
         self._requests: set[Request] = set()
         self._prompt_id = 0
         self._prompted_at = 0.0
@@ -237,6 +235,9 @@ class AgentConnection:
             self._services.start_soon(
                 functools.partial(link.end_commands, variable, self.id, *span)
             )
+
+    def _emit(self, update: Json) -> None:
+        self.updates.receive(update)
 
     def _adapt_update(self, update: Json) -> None:
         assert self._adapter

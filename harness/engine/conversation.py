@@ -103,7 +103,9 @@ class Conversation:
         connection = self.connection
         if not connection or connection.options.settled != turn.selection or connection.must_leave:
             return None
-        return connection if turn.blocks and (not self._store or self._recorded == self.id) else None
+        return (
+            connection if turn.blocks and (not self._store or self._recorded == self.id) else None
+        )
 
     def describe(self) -> Session | None:
         if self.name and self.id and (connection := self.connection):

@@ -11,7 +11,7 @@ import attrs
 import trio
 
 from .._version import __version__
-from ..errors import AgentUnavailable, AuthRequired, ConnectionLost, HarnessError
+from ..errors import AgentUnavailable, AuthRequired, ConnectionLost, HarnessError, LimitExceeded
 from ..groups import open_service_nursery
 from ..host import requests
 from ..runtimes.base import Endpoint
@@ -201,6 +201,8 @@ class AgentProcess:
                 try:
                     while True:
                         self.peer.feed(await link.receive())
+                except RecursionError:
+                    self._fail(LimitExceeded("the agent sent a message that is nested too deeply"))
                 except Exception as error:
                     self._fail(error)
             self.stop("the agent was idle, and was stopped")

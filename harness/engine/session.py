@@ -170,7 +170,9 @@ class SessionActor:
             turn.fail(turn.obstacle)
         elif now >= turn.deadline:
             turn.expire()
-        elif (due := turn.patience if now < turn.patience else turn.deadline) < self._alarm.deadline:
+        elif (
+            due := turn.patience if now < turn.patience else turn.deadline
+        ) < self._alarm.deadline:
             self._alarm.deadline = due
 
     def _wake(self) -> None:

@@ -30,8 +30,6 @@ def decode_leniently(line: bytes) -> Any:
         return _mend(json.loads(line.decode(errors="replace"), parse_int=_integer))
     except ValueError:
         return None
-    except RecursionError:
-        raise LimitExceeded("the agent sent a message that is nested too deeply") from None
 
 
 def whole(text: str) -> str:

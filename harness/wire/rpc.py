@@ -138,8 +138,9 @@ class Peer:
             self._handler.on_stray_line(line)
         elif message.get("method") is None:
             id = message.get("id")
-            if type(id) in (int, float) and (on_reply := self._calls.pop(id, None)):  # type: ignore[arg-type]
-                on_reply(self._reply(message))
+            if isinstance(id, int) and id in self._calls:
+                reply = self._reply(message)  # First: if this fails, `close` must find the call.
+                self._calls.pop(id)(reply)
         else:
             method, params = str(message["method"]), _object(message.get("params"))
             if "id" in message:

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 import trio
 
 import harness
-from harness.testing import Recall, Say, SayOptions, ScriptedAgent, Sleep, Update
+from harness.testing import Call, Recall, Say, SayOptions, ScriptedAgent, Sleep, Update
 
 
 def usual_agent(**keywords):
@@ -36,6 +36,12 @@ def failure(event):
 
 def chunk(text, kind="agent_message_chunk", **more):
     return Update({"sessionUpdate": kind, "content": {"type": "text", "text": text}, **more})
+
+
+def ask_and_go_on(call=None):
+    options = [{"optionId": "yes", "name": "Yes", "kind": "allow_once"}]
+    params = {"toolCall": call or {"toolCallId": "1"}, "options": options}
+    return Call("session/request_permission", params, wait=False)
 
 
 def methods(agent):

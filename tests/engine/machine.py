@@ -25,7 +25,14 @@ def scripts(tag):
     """What the agent may do with a prompt. All of its output names the turn."""
     say = t.Say(tag)
     ask = t.Ask(tag, allowed=[say], refused=[say])
-    question = t.Call("session/request_permission", {"toolCall": {"toolCallId": f"{tag}?"}, "options": [{"optionId": "1", "kind": "allow_once"}]}, wait=False)
+    question = t.Call(
+        "session/request_permission",
+        {
+            "toolCall": {"toolCallId": f"{tag}?"},
+            "options": [{"optionId": "1", "kind": "allow_once"}],
+        },
+        wait=False,
+    )
     stream = t.Say(tag, repeat=40, pause=0.5)
     late = t.Say(tag, message_id=tag)
     call = {"toolCallId": tag, "title": tag}

@@ -12,7 +12,6 @@ from harness.limits import MIB
 from harness.testing import (
     Answer,
     Ask,
-    Call,
     Fail,
     Say,
     ScriptedAgent,
@@ -23,7 +22,7 @@ from harness.testing import (
     Write,
 )
 
-from .helpers import answers, events_of, failure, say, usual_agent
+from .helpers import answers, ask_and_go_on, events_of, failure, say, usual_agent
 
 
 async def events_from(*steps, **settings):
@@ -138,7 +137,7 @@ async def test_more_of_an_old_message_stays_out_of_the_next_turn(autojump_clock)
     old = Say("old", message_id="m1")
     call = {"toolCallId": "c1", "title": "ls"}
     more = Update({"sessionUpdate": "tool_call_update", **call})
-    ask = Call("session/request_permission", {"toolCall": call}, wait=False)
+    ask = ask_and_go_on(call)
     agent = ScriptedAgent(old, more, ask, Say("new", message_id="m2"), old, Sleep(1))
     agent.on("first", old, Update({"sessionUpdate": "tool_call", **call}))
     async with open_client(agent, permissions="allow-all") as client:
@@ -174,7 +173,7 @@ async def test_a_withdrawn_request_cancels_its_callback(autojump_clock):
             cancelled_at.append(trio.current_time())
 
     withdraw = line(method="$/cancel_request", params={"requestId": 0})
-    ask = Call("session/request_permission", {"toolCall": {"toolCallId": "1"}}, wait=False)
+    ask = ask_and_go_on()
     agent = ScriptedAgent(ask, Sleep(1), withdraw, withdraw, Sleep(1))
     async with open_client(agent, permissions=decide) as client:
         await say(client, "go")
@@ -260,7 +259,7 @@ async def test_open_requests_are_bounded(autojump_clock):
     async def never(request):
         await trio.sleep_forever()
 
-    ask = Call("session/request_permission", {"toolCall": {"toolCallId": "1"}}, wait=False)
+    ask = ask_and_go_on()
     events = await events_from(*[ask] * 1001, Sleep(), permissions=never)
     assert list(map(failure, events)) == [harness.LimitExceeded]
 

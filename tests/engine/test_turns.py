@@ -11,7 +11,6 @@ import harness
 from harness import Completed, Failed, Text, open_client
 from harness.testing import (
     Ask,
-    Call,
     Fail,
     IgnoreCancels,
     OnCancel,
@@ -24,7 +23,17 @@ from harness.testing import (
     Update,
 )
 
-from .helpers import all_tasks, answers, chunk, events_of, failure, methods, say, usual_agent
+from .helpers import (
+    all_tasks,
+    answers,
+    ask_and_go_on,
+    chunk,
+    events_of,
+    failure,
+    methods,
+    say,
+    usual_agent,
+)
 
 CANCELLED = {"outcome": {"outcome": "cancelled"}}
 
@@ -203,7 +212,7 @@ async def test_no_approval_follows_a_cancel(autojump_clock):
         await decide.wait()
         return True
 
-    again = Call("session/request_permission", {"toolCall": {"toolCallId": "1"}}, wait=False)
+    again = ask_and_go_on()
     agent = ScriptedAgent(OnCancel([again]), Ask("rm"))
     async with open_client(agent, permissions=approve) as client:
         async with client.prompt("go").stream():
