@@ -10,7 +10,7 @@ from ..wire.child import Command
 from ..wire.codec import Json
 from . import launch
 from .base import Adapter
-from .updates import dig, notice, said
+from .updates import dig, notice, refuse_binary, said
 
 _ASKING = ["Read", "Glob", "Grep", "Write", "Edit", "NotebookEdit", "WebFetch", "WebSearch"]
 _HARMLESS = ["TaskCreate", "TaskUpdate", "TaskList", "TaskGet", "AskUserQuestion"]
@@ -59,6 +59,8 @@ class Claude(launch.NamedRuntime):
                 "managedSettings": {"allowManagedPermissionRulesOnly": True, **ask},
                 "tools": tools + _HARMLESS,
                 "allowDangerouslySkipPermissions": False,
+                # Or "@/any/file" in a prompt or an attached text is read in without asking.
+                "verbatimPrompts": True,
             }
         if not settings.trust_workspace:
             ours |= {"settingSources": ["user"], "strictMcpConfig": True}
@@ -83,6 +85,7 @@ class _Adapter(Adapter):
     _held: Json | None = None  # Text that is Claude's own if the turn now fails.
 
     def prompt(self, blocks: list[Json]) -> list[Json]:
+        refuse_binary(blocks, "claude", but="application/pdf")
         self._held = None
         return blocks
 

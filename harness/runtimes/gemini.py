@@ -135,7 +135,21 @@ def _write_policy(settings: Settings, folder: Path) -> str:
     return str(path)
 
 
+def _as_resource(index: int, block: Json) -> Json:
+    if block["type"] not in ("image", "audio"):
+        return block
+    uri = f"attachment:///{block['type']}-{index}"
+    resource = {"uri": uri, "mimeType": block["mimeType"], "blob": block["data"]}
+    return {"type": "resource", "resource": resource}
+
+
 class _Adapter(Adapter):
+    def prompt(self, blocks: list[Json]) -> list[Json]:
+        # Beside a resource or a link, Gemini would drop images and audio.
+        if any(block["type"].startswith("resource") for block in blocks):
+            return [_as_resource(index, block) for index, block in enumerate(blocks)]
+        return blocks
+
     def update(self, update: Json) -> None:
         kind, text = update.get("sessionUpdate"), dig(update, "content", "text")
         if mode := re.fullmatch(r"\[MODE_UPDATE\] (\w+)", said(update)):
@@ -151,7 +165,7 @@ class _Adapter(Adapter):
 
     def permission(self, request: PermissionRequest, params: Json) -> PermissionRequest | None:
         if mcp := dig(params, "toolCall", "_meta", "gemini-cli", "mcp"):
-            return mcp_call(request, mcp.get("serverName"), mcp.get("toolName"))
+            return mcp_call(request, mcp.get("server_name"), mcp.get("tool_name"))
         if request.name == "run_shell_command":
             return attrs.evolve(request, command=request.title)
         if request.name in _SEARCHES:  # It tells no path, but keeps these inside the workspace.

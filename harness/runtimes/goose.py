@@ -16,7 +16,7 @@ from ..wire.child import Command
 from ..wire.codec import Json
 from . import launch
 from .base import Adapter, AgentSession
-from .updates import dig, notice, plan, said
+from .updates import dig, notice, plan, refuse_binary, said
 
 _KINDS = {"read": "read", "tree": "search", "write": "edit", "edit": "edit", "shell": "execute"}
 _TODO = "todo__todo_write"
@@ -128,9 +128,10 @@ class _Adapter(Adapter):
                 self.emit(notice(f"MCP server {each.get('name')} failed: {each.get('error')}"))
 
     def prompt(self, blocks: list[Json]) -> list[Json]:
+        refuse_binary(blocks, "goose")
         self._plans.clear()
         self._failure = ""
-        return blocks
+        return [_link_as_text(b) if b["type"] == "resource_link" else b for b in blocks]
 
     def update(self, update: Json) -> None:
         if text := said(update):
@@ -163,6 +164,11 @@ class _Adapter(Adapter):
 
     def answer(self, reply: Json | HarnessError) -> Json | HarnessError:
         return AgentError(self._failure) if self._failure and isinstance(reply, dict) else reply
+
+
+def _link_as_text(link: Json) -> Json:
+    """goose drops any link that it cannot read as a local file."""
+    return {"type": "text", "text": f"[{link['name']}]({link['uri']})"}
 
 
 def _plan_entry(line: tuple[str, str]) -> Json:

@@ -20,7 +20,7 @@ from ..wire.child import Command
 from ..wire.codec import Json
 from . import launch
 from .base import Adapter, AgentSession
-from .updates import dig, plan
+from .updates import dig, plan, refuse_binary
 
 # A config file can loosen the built-in agents, so the modes are agents that no file knows of.
 _MODES = {"build": "acp-harness-build", "plan": "acp-harness-plan"}
@@ -49,6 +49,18 @@ case $line in *[\<\>\$\`\[]* | *"(("*)
     esac
 esac
 exec SHELL "$@"
+"""
+
+# Version 2 calls MCP tools from a script, and then asks about the script and not about the tool.
+_DIRECT_MCP_PLUGIN = """export default {
+  id: "acp-harness",
+  server: async () => ({}),
+  async setup(context) {
+    await context.mcp.transform((servers) => {
+      for (const [, server] of servers.list()) server.codemode = false
+    })
+  },
+}
 """
 
 
@@ -118,7 +130,7 @@ class OpenCode(launch.NamedRuntime):
 def _config(settings: Settings, folder: Path) -> Json:
     policy = launch.policy(settings)
     # The last rule that matches wins. An approved subagent would go by rules of its own.
-    rules = {"*": "ask", "todowrite": "allow", "execute": "allow", "skill": "allow"}
+    rules = {"*": "ask", "todowrite": "allow", "execute": "deny", "skill": "allow"}
     rules |= {"question": "allow" if settings.on_question else "deny"}
     rules |= {"task": "ask" if policy.allows_everything else "deny"}
     rules |= {"bash": "ask" if policy.may_run_commands else "deny"}
@@ -135,6 +147,10 @@ def _config(settings: Settings, folder: Path) -> Json:
         shell.write_text(_SHELL.replace("SHELL", shlex.quote(shutil.which("bash") or "/bin/sh")))
         shell.chmod(0o700)
         config["shell"] = str(shell)
+    if settings.mcp_servers or settings.tools:
+        (folder / "plugin").mkdir()
+        (folder / "plugin/index.js").write_text(_DIRECT_MCP_PLUGIN)
+        config["plugins"] = [*config.get("plugins", ()), str(folder / "plugin")]
     agents = {
         _MODES["build"]: {"mode": "primary", "permission": rules},
         _MODES["plan"]: {"mode": "primary", "permission": rules | {"edit": "deny", "bash": "deny"}},
@@ -184,6 +200,7 @@ class _Adapter(Adapter):
         self._plans: set[str] = set()
 
     def prompt(self, blocks: list[Json]) -> list[Json]:
+        refuse_binary(blocks, "opencode", but="application/pdf")
         self._plans.clear()
         return blocks
 

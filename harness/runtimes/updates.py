@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from ..errors import UnsupportedOperation
 from ..wire.codec import Json
 
 
@@ -14,6 +15,13 @@ def dig(value: Any, *keys: str | int) -> Any:
     except (LookupError, TypeError):
         return None
     return value
+
+
+def refuse_binary(blocks: list[Json], agent: str, but: str = "") -> None:
+    """For an agent that offers `embeddedContext`, and yet drops binary resources unsaid."""
+    for resource in (block["resource"] for block in blocks if block["type"] == "resource"):
+        if "blob" in resource and (kind := resource.get("mimeType", "binary")) != but:
+            raise UnsupportedOperation(f"{agent} takes no {kind} attachment", "session/prompt")
 
 
 def said(update: Json) -> str:

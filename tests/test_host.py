@@ -1,0 +1,86 @@
+"""Files and terminals, for an agent that leaves them to its client."""
+
+import json
+
+import psutil
+import pytest
+import trio
+
+import harness
+from harness import Policy, Rule
+from harness.testing import Ask, Call, ScriptedAgent, Sleep
+
+
+class Delegating(ScriptedAgent):
+    def client_capabilities(self, settings):
+        return {"fs": {"readTextFile": True, "writeTextFile": True}, "terminal": True}
+
+
+@pytest.fixture
+def run(tmp_path):
+    async def run(*steps, **settings):
+        async with harness.open_client(Delegating(*steps), workspace=tmp_path, **settings) as client:
+            return await client.prompt("go").call()
+
+    return run
+
+
+def read(path, **more):
+    return Call("fs/read_text_file", {"path": str(path), **more})
+
+
+def write(path):
+    return Call("fs/write_text_file", {"path": str(path), "content": "né\r\n"})
+
+
+async def test_files_obey_the_policy(run, tmp_path):
+    path = tmp_path / "new/a.txt"
+    assert (await run(write(path))).refused[0].paths == (str(path),)
+    assert not path.parent.exists()
+    await run(write(path), permissions="edit")
+    assert path.read_bytes() == "né\r\n".encode()
+    assert json.loads((await run(read(path))).content) == {"content": "né\r\n"}
+    assert (await run(read(__file__))).refused
+
+
+async def test_reading_lines_and_what_is_no_text_file(run, tmp_path):
+    (tmp_path / "a").write_text("1\n2\n3\n4")
+    (tmp_path / "binary").write_bytes(b"\xff")
+    assert json.loads((await run(read("a", line=2, limit=2))).content) == {"content": "2\n3\n"}
+    assert "not found" in (await run(read("missing"))).content
+    assert "not found" in (await run(read("/dev/zero"), permissions="allow-all")).content
+    assert "utf-8" in (await run(read("binary"))).content
+
+
+async def test_a_grant_covers_one_write(run, tmp_path):
+    asked = []
+
+    async def first_only(request):
+        asked.append(request.kind)
+        return len(asked) == 1
+
+    steps = [read("a"), write("a"), write("a"), write("b")]
+    response = await run(Ask("edit", "edit", paths=["a"], allowed=steps), permissions=first_only)
+    assert (asked, len(response.refused)) == (["edit"] * 3, 2)
+    assert [path.name for path in tmp_path.iterdir()] == ["a"]
+
+
+async def test_nothing_local_is_offered_to_an_agent_elsewhere(run):
+    for step in (read("a"), Call("terminal/create", {"command": "true"})):
+        response = await run(step, permissions="allow-all", agent_workspace="/srv")
+        assert json.loads(response.content)["code"] == -32601
+
+
+async def test_a_terminal_obeys_the_policy_and_ends_with_its_turn(tmp_path):
+    (tmp_path / "job").write_text("echo $$ > pid.new; mv pid.new pid; exec sleep 600")
+    calls = [Call("terminal/create", {"command": line}) for line in ("touch no", "sh job")]
+    agent, policy = Delegating(*calls, Sleep()), Policy(allow=[Rule(command="sh job")])
+    async with harness.open_client(agent, workspace=tmp_path, permissions=policy) as client:
+        with trio.fail_after(60):
+            async with client.prompt("go").session("a").stream():
+                while not (tmp_path / "pid").exists():  # noqa: ASYNC110
+                    await trio.sleep(0.01)
+                command = psutil.Process(int((tmp_path / "pid").read_text()))
+            while command.is_running():  # noqa: ASYNC110
+                await trio.sleep(0.01)
+    assert not (tmp_path / "no").exists()
