@@ -14,6 +14,7 @@ import trio
 import trio.testing
 from hypothesis import given
 from hypothesis import strategies as st
+from typing_extensions import TypeAliasType
 
 import harness
 from harness.output.search import find
@@ -285,6 +286,7 @@ class Private:
         (int, 10**30, 10**30, []),
         (float, 3, 3.0, ["3.0", True]),
         (NewType("Name", str), "3", "3", [3, None, ["3"]]),
+        (TypeAliasType("Lines", list[int]), [1], [1], [1]),
         (Literal[1, "a"], 1, 1, [True, "1", [1]]),
         (Level, "low", Level.LOW, ["LOW", True]),
         (int | None, None, None, ["", False]),
