@@ -1,5 +1,6 @@
 """Passes an agent's requests on to an MCP server, adding one principal's credentials to each."""
 
+import functools
 import logging
 import traceback
 from collections.abc import AsyncIterator, Iterable, Mapping
@@ -29,6 +30,8 @@ _METHODS = ("GET", "POST", "DELETE")
 _HEADERS = {b"accept", b"allow", b"content-type", b"last-event-id", b"retry-after", b"user-agent"}
 _CONNECT_SECONDS = 30
 
+_tls_context = functools.cache(httpx2.create_ssl_context)  # Reading certificates blocks the loop.
+
 
 class _Refusal(Exception):
     """Why a request was not passed on, in words that are safe for a log and for the agent."""
@@ -47,6 +50,7 @@ class Proxy:
         self._client = httpx2.AsyncClient(
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=8),
+            verify=_tls_context(),
             follow_redirects=True,
             event_hooks={"response": [_stay_on_origin]},
         )
