@@ -129,6 +129,7 @@ async def test_each_call_carries_its_own_users_token(install, tmp_path):
 
         for user in ("ann", "bob"):
             await tracker.sign_in(manual["oauth"], user)
+            await client.open_session("s", principal=user)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(ask, "ann")
             nursery.start_soon(ask, "bob")
@@ -186,6 +187,8 @@ async def test_the_reviewer_stops_at_a_blocker(install, tmp_path, capsys):
     model.on("Review this", use("app", "show_diff"), judge)
     async with model.serving():
         settings = settings_for(install, model, tmp_path / "home")
+        async with harness.open_client(install.runtime, workspace=bad, **settings) as client:
+            await client.open_session("s")  # As logging in would, this sets up the agent's home.
         assert not await manual["review_all"](install.runtime, "main", [slow, bad], **settings)
     assert capsys.readouterr().out == f"{bad}: blocker\n  'drops the users'\n{slow}: stopped\n"
 
