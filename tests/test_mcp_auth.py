@@ -3,7 +3,7 @@
 import json
 import logging
 import socket
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import httpx2
 import pytest
@@ -226,6 +226,20 @@ async def test_a_failure_names_its_cause_and_no_credential(outcome, told, caplog
             assert (await failure(url)).startswith(told)
     assert told in caplog.text
     assert TOKEN not in caplog.text
+
+
+def test_ctrl_c_in_the_loopback_server_comes_out_as_itself():
+    async def interrupted(server, principal):
+        raise KeyboardInterrupt
+
+    async def main():
+        async with upstream(echo) as origin, proxied(origin, interrupted) as (_, url):
+            with suppress(httpx2.TransportError):
+                await post(url)
+            await trio.sleep_forever()
+
+    with pytest.raises(KeyboardInterrupt):
+        trio.run(main)
 
 
 async def test_an_oversized_request_is_refused(monkeypatch):

@@ -10,12 +10,13 @@ import subprocess
 import sys
 import threading
 from contextlib import asynccontextmanager
-from typing import Literal
+from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
 import attrs
 import mcp
 import psutil
+import pydantic
 import pytest
 import trio
 
@@ -112,8 +113,8 @@ class Ticket:
     ids=range(7),
 )
 async def test_results(value, text):
-    async def find(query: Query, schema: str) -> object:
-        assert (query, schema) == (Query("open"), "[1]")
+    async def find(query: Query, text: Annotated[str, pydantic.Field(alias="schema")]) -> object:
+        assert (query, text) == (Query("open"), "[1]")
         return value
 
     async with in_a_turn(find) as (url, _):

@@ -59,10 +59,12 @@ class Toolbox:
 
     async def _run(self, tool: Tool, arguments: dict[str, Any]) -> types.CallToolResult:
         try:
-            call = partial(tool.fn, **tool.fn_metadata.validate_arguments(arguments))
+            values = tool.fn_metadata.validate_arguments(arguments).values()
         except pydantic.ValidationError as error:
             faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
             raise ToolError(f"Bad arguments. {'; '.join(faults)}") from None
+        names = inspect.signature(tool.fn).parameters  # The model's names may be aliases.
+        call = partial(tool.fn, **dict(zip(names, values, strict=True)))
         # A plain decorator hides that the function under it is async.
         if tool.is_async or inspect.iscoroutinefunction(inspect.unwrap(tool.fn)):
             value = await call()
