@@ -56,7 +56,7 @@ async def open_agent(install, model, folder, **settings):
 
 
 async def test_python_tools(install, tmp_path):
-    waiting, cancelled = trio.Event(), trio.Event()
+    waiting, cancelled, denied_calls = trio.Event(), trio.Event(), []
 
     def lookup_ticket(number: int) -> str:
         """Find a ticket."""
@@ -73,18 +73,28 @@ async def test_python_tools(install, tmp_path):
         finally:
             cancelled.set()
 
+    def forbidden() -> None:
+        """Be denied."""
+        denied_calls.append(harness.current_call())
+
     model = ScriptedModel()
+    model.on("misbehave", use("app", "forbidden"))
     model.on("find 41", use("app", "lookup_ticket", number=41), repeat_the_result)
     model.on("find 7", use("app", "lookup_ticket", number=7), repeat_the_result)
     model.on("hold on", use("app", "wait"))
-    tools = [lookup_ticket, wait]
-    async with model.serving(), open_agent(install, model, tmp_path, tools=tools) as client:
+    settings = {
+        "tools": [lookup_ticket, wait, forbidden],
+        "permissions": harness.Policy(deny=[harness.Rule(server="app", tool="forbidden")]),
+    }
+    async with model.serving(), open_agent(install, model, tmp_path, **settings) as client:
 
         async def ask(session, text="find 41"):
             return (await client.prompt(text).session(session).principal("ann").call()).content
 
         assert "ticket 41 for ann in first" in await ask("first")
         assert "there is no ticket 7" in await ask("first", "find 7")
+        response = await client.prompt("misbehave").session("first").principal("ann").call()
+        assert ([each.name for each in response.refused], denied_calls) == (["forbidden"], [])
         [first] = client.sessions.opened(principal="ann")
 
         # A later session may get the same process, and one beside it may share that.
