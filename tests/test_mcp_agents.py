@@ -21,9 +21,6 @@ def use(server, tool, **arguments):
     """A step that calls an MCP tool, by whatever name the agent has given it."""
 
     def step(request):
-        if f"tools.{server}.{tool}(" in request.text:  # OpenCode 2 offers them to scripts.
-            code = f"return await tools.{server}.{tool}({json.dumps(arguments)})"
-            return Reply(tool=ToolUse("execute", {"code": code}))
         for name in request.tools:
             if server in name and name.endswith(tool):
                 return Reply(tool=ToolUse(name, arguments))
