@@ -21,7 +21,7 @@ def unmarked(page):
     return [block.code for block in blocks(page) if block.language == "python" and not block.name]
 
 
-@pytest.mark.parametrize("page", filter(unmarked, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(unmarked, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, monkeypatch, tmp_path):
     resolve = runtimes.resolve
 

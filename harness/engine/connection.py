@@ -13,7 +13,7 @@ from ..host.requests import Host
 from ..host.turn import SessionOwner
 from ..limits import OPEN_REQUESTS
 from ..wire import messages
-from ..wire.codec import Json, encode
+from ..wire.codec import Json, encode, trimmed
 from ..wire.rpc import INTERNAL_ERROR, Reply, Request, RequestError, Route
 from .options import Negotiator
 from .process import AgentProcess
@@ -137,8 +137,8 @@ class AgentConnection:
     def _listen(self, session_id: str) -> None:
         self.process.listen(session_id, self)
         self.id = session_id
-        params = {"sessionId": session_id}
-        self._cancel = encode({"jsonrpc": "2.0", "method": "session/cancel", "params": params})
+        cancel = {"jsonrpc": "2.0", "method": "session/cancel", "params": {"sessionId": session_id}}
+        self._cancel = trimmed(encode(cancel))
         self._ids.origin = hash((self.process.number, session_id))
 
     # A turn.

@@ -279,7 +279,9 @@ class Conversation:
                     raise
                 why = f"{operation} failed: {error}"
                 if not isinstance(error, AgentError):
-                    self._failed_reattaches += 1
+                    # A process that others were using may have died of anything.
+                    died = isinstance(error, ConnectionLost)
+                    self._failed_reattaches += not died or connection.process.last_calls == 1
                     if self._failed_reattaches < _REATTACH_TRIES:
                         raise
                     break

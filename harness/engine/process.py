@@ -39,6 +39,7 @@ class AgentProcess:
     link: Link
     info: messages.Initialized | None = None
     error: HarnessError | None = None  # Why it is over.
+    last_calls = 0  # How many calls were open when it ended.
 
     def __init__(
         self, services: Services, on_change: Callable[["AgentProcess"], None], model: str | None
@@ -62,7 +63,8 @@ class AgentProcess:
 
     @property
     def usable(self) -> bool:
-        return not (self.retired or self._reading.cancel_called)
+        broken = self._connected and self.link.broken
+        return not (broken or self.retired or self._reading.cancel_called)
 
     @property
     def stops_at(self) -> float:
@@ -255,6 +257,7 @@ class AgentProcess:
         # The link flushes and stops in order. Before there is one, there is nothing to wait for.
         self._life.deadline = trio.current_time() + (STOP_SECONDS + 2 if self._connected else 0)
         if self._connected:
+            self.last_calls = self.peer.open_calls
             self.peer.close(error)
         self._ready.set()
         self._ended.set()

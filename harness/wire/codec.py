@@ -24,6 +24,11 @@ def encode(message: Json) -> bytes:
     return data
 
 
+def trimmed(line: bytes | memoryview) -> bytes:
+    """A copy to keep: what orjson returns holds on to a buffer of 4 KiB or more."""
+    return bytes(memoryview(line))
+
+
 def decode_leniently(line: bytes) -> Any:
     """Decode what orjson refuses: invalid bytes and lone surrogates. None if it is not JSON."""
     try:

@@ -10,7 +10,7 @@ import trio
 from ..errors import ConnectionLost, HarnessError, LimitExceeded
 from ..groups import open_service_nursery
 from ..limits import MESSAGE_BYTES, MIB, UNSENT_BYTES
-from .codec import Lines
+from .codec import Lines, trimmed
 
 READ_SIZE = 65536
 FLUSH_SECONDS = 0.1
@@ -51,7 +51,7 @@ class Link:
         if self._unsent_bytes + len(data) > UNSENT_BYTES:
             self._fail(LimitExceeded(f"the agent has left {UNSENT_BYTES // MIB} MiB unread"))
         elif not self._failure:
-            self._unsent.append(data)
+            self._unsent.append(trimmed(data))
             self._unsent_bytes += len(data)
             if not self._has_unsent.is_set():
                 self._all_sent = trio.Event()

@@ -88,6 +88,10 @@ class Peer:
         self._last_id = 0
         self._closed: HarnessError | None = None
 
+    @property
+    def open_calls(self) -> int:
+        return len(self._calls)
+
     def write(self, line: bytes) -> None:
         if not self._closed:
             self._write(line)

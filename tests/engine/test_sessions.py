@@ -5,7 +5,7 @@ import trio
 
 import harness
 from harness import Operation, Text, UserText, open_client
-from harness.testing import Answer, Fail, Say, Sleep
+from harness.testing import Answer, Exit, Fail, Say, Sleep
 
 from .helpers import events_of, failure, methods, say, usual_agent
 
@@ -223,3 +223,29 @@ async def test_an_option_that_cannot_be_applied_again_fails_the_turn(autojump_cl
         with pytest.raises(harness.UnsupportedOption):
             await say(client, "two")
     assert len(agent.params("session/prompt")) == 1
+
+
+async def test_a_conversation_is_given_up_only_if_its_own_reattach_keeps_killing_the_agent(
+    autojump_clock,
+):
+    agent = usual_agent()
+
+    async def crash(name):
+        with pytest.raises(harness.ConnectionLost):
+            await say(client, "recall", name)
+
+    async with open_client(agent) as client:
+        for name in "ab":
+            await say(client, name, name)
+        agent.before("session/resume", Sleep(1), Exit()).kill()
+        await trio.sleep(1)
+        for _ in range(5):
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(crash, "a")
+                nursery.start_soon(crash, "b")
+        await crash("a")
+        await crash("a")
+        with pytest.raises(harness.SessionLost):
+            await say(client, "recall", "a")
+        agent.before("session/resume")
+        assert await say(client, "recall", "b") == "b"
