@@ -19,7 +19,9 @@ class Delegating(ScriptedAgent):
 @pytest.fixture
 def run(tmp_path):
     async def run(*steps, **settings):
-        async with harness.open_client(Delegating(*steps), workspace=tmp_path, **settings) as client:
+        async with harness.open_client(
+            Delegating(*steps), workspace=tmp_path, **settings
+        ) as client:
             return await client.prompt("go").call()
 
     return run

@@ -80,7 +80,10 @@ async def test_a_glob_cannot_leave_the_workspace(allows, pattern, allowed):
         ("PAGER=x git diff", False),
         *[(f"git diff{join}rm x", False) for join in (";", " && ", " | ", "\n", " & ", "\r")],
         *[(f"git diff {word}", False) for word in ("$(x)", "`x`", '"$(x)"', "$X", "<(x)", "{a,b}")],
-        *[(f"git diff {word}", False) for word in ("> x", "2>x", "< x", "'open", "\\\nx", "#'\nx'")],
+        *[
+            (f"git diff {word}", False)
+            for word in ("> x", "2>x", "< x", "'open", "\\\nx", "#'\nx'")
+        ],
     ],
 )
 async def test_command_prefix(allows, line, allowed):

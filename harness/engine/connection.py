@@ -55,7 +55,7 @@ class AgentConnection:
         self._services = services
         self._adapter = services.runtime.adapter(services.settings, self._emit)
         refine = self._adapter.permission if self._adapter else None
-        self._host = Host(services.settings, owner, refine)
+        self._host = Host(services.settings, owner, refine, self._emit)
         self.on_update: Route = self._adapt_update if self._adapter else self.updates.receive
         self._requests: set[Request] = set()
         self._prompt_id = 0

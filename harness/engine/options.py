@@ -121,7 +121,8 @@ class Negotiator:
         """Whatever `on_unsupported` says, no prompt goes out in a mode that the policy fails in."""
         if not self._safe_modes:
             return
-        if (control := self._controls.get("mode")) and control.current not in self._safe_modes:
+        chosen = (how := self._resolutions.get("mode")) and how.mechanism
+        if (control := self._controls.get("mode")) and not chosen:
             await self._set("mode", self._safe_modes[0], request)
         if not control or self._controls["mode"].current not in self._safe_modes:
             raise AgentUnavailable(

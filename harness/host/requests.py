@@ -3,7 +3,7 @@
 import logging
 import shlex
 import uuid
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TypeAlias, TypeVar
 
@@ -25,7 +25,7 @@ from .terminals import Terminal
 from .turn import RunningTurn, SessionOwner
 
 T = TypeVar("T")
-Refine: TypeAlias = Callable[[PermissionRequest, Json], PermissionRequest | None]
+Refine: TypeAlias = Callable[[PermissionRequest, Json], Awaitable[PermissionRequest | None]]
 
 logger = logging.getLogger("harness")
 
@@ -52,10 +52,17 @@ def offers(capabilities: Json, method: str) -> bool:
 class Host:
     """Grants and terminals last no longer than their turn."""
 
-    def __init__(self, settings: Settings, owner: SessionOwner, refine: Refine | None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        owner: SessionOwner,
+        refine: Refine | None,
+        emit: Callable[[Json], None],
+    ) -> None:
         self._settings = settings
         self._owner = owner
         self._refine = refine
+        self._emit = emit
         self._judge = Judge(settings)
         # An agent asks for a tool call, and then for its file or terminal: that is one decision.
         self._granted: list[PermissionRequest] = []
@@ -80,7 +87,7 @@ class Host:
             case "terminal/create":
                 return await self._create_terminal(turn, _read(params, messages.NewTerminal))
             case _:
-                return await self._use_terminal(method, str(params.get("terminalId")))
+                return await self._use_terminal(turn, method, str(params.get("terminalId")))
 
     async def _permission(self, turn: RunningTurn, params: Json) -> Json:
         asked = _read(params, messages.Permission)
@@ -89,7 +96,7 @@ class Host:
         request = calls.as_mcp_call(self._settings, calls.describe(call, self._owner), "mcp__{}__")
         # Never "always": the agent would stop asking, and may keep that in the user's config.
         options = {option.kind: option.option_id for option in reversed(asked.options)}
-        refined = self._refine(request, params) if self._refine else request
+        refined = await self._refine(request, params) if self._refine else request
         if "allow_once" not in options:
             turn.refused.append(refined or request)
             choice = options.get("reject_once")
@@ -124,6 +131,8 @@ class Host:
         grant = next(filter(is_for_it, self._granted), None)
         if grant is None:
             request = attrs.evolve(calls.describe(call, self._owner), diffs=diffs)
+            if self._refine and request.command:
+                request = await self._refine(request, {}) or request
             if not await self._decide(turn, request):
                 raise RequestError(INVALID_PARAMS, "The client's permission policy refused this.")
             grant = self._granted[-1]
@@ -163,7 +172,7 @@ class Host:
         turn.start_task(terminal.run, terminal.scope)
         return {"terminalId": id}
 
-    async def _use_terminal(self, method: str, id: str) -> Json:
+    async def _use_terminal(self, turn: RunningTurn, method: str, id: str) -> Json:
         if not (terminal := self._terminals.get(id)):
             raise RequestError(INVALID_PARAMS, "Invalid params: no such terminal")
         match method:
@@ -175,9 +184,19 @@ class Host:
                 terminal.scope.cancel()
             case "terminal/release":
                 self._terminals.pop(id).scope.cancel()
+                self._report_output(turn, id, terminal.output()["output"])
             case _:
                 raise RequestError(METHOD_NOT_FOUND, "Method not found")
         return {}
+
+    def _report_output(self, turn: RunningTurn, terminal_id: str, text: str) -> None:
+        """The agent only points at the terminal, since we have what it printed."""
+        content = [{"type": "content", "content": {"type": "text", "text": text}}]
+        for id, call in list(turn.tool_calls.items()):
+            if any(item.terminal_id == terminal_id for item in call.content or ()):
+                self._emit(
+                    {"sessionUpdate": "tool_call_update", "toolCallId": id, "content": content}
+                )
 
     async def _question(self, asked: messages.Elicitation) -> Json:
         assert self._settings.on_question

@@ -22,7 +22,7 @@ Endpoint: TypeAlias = Command | Transport | trio.abc.Stream
 class Adapter:
     """Rewrites one session's traffic, so that the engine sees plain ACP.
 
-    The methods are called from the connection's reader, so they must not block. Raising a
+    The plain methods are called from the connection's reader, so they must not block. Raising a
     `HarnessError` from `update` fails the running turn.
     """
 
@@ -43,10 +43,13 @@ class Adapter:
         """
         self.emit(update)
 
-    def permission(self, request: PermissionRequest, params: Json) -> PermissionRequest | None:
+    async def permission(
+        self, request: PermissionRequest, params: Json
+    ) -> PermissionRequest | None:
         """The agent asks permission, and `request` is how plain ACP reads its `params`.
 
         Returns what the policy should judge, or None for something that needs no permission.
+        A terminal that no request announced comes here too, with no `params`.
         """
         return request
 

@@ -2,14 +2,17 @@
 
 import json
 import re
+import tomllib
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import attrs
 
 from ..errors import AgentError, AgentUnavailable, HarnessError
-from ..host.calls import mcp_call
-from ..policy import READING, PermissionRequest
+from ..host.calls import mcp_call, server_names
+from ..policy import READING, PermissionRequest, Rule
+from ..servers import HttpServer
 from ..settings import Settings
 from ..wire.child import Command
 from ..wire.codec import Json
@@ -45,21 +48,37 @@ class Codex(launch.NamedRuntime):
                     f"Codex reads files without asking, so it cannot be denied {rule}: give the "
                     "rule kind='edit', or keep the files where Codex cannot see them"
                 )
+        for server in settings.mcp_servers:
+            rules = launch.policy(settings)
+            allowed = rules.allows_everything or (
+                Rule(server=server.name) in rules.allow
+                and not any(rule.tool or rule.server == server.name for rule in rules.deny)
+            )
+            if settings.mcp_auth and isinstance(server, HttpServer) and not allowed:
+                raise ValueError(
+                    f"with mcp_auth, Codex calls the tools that {server.name!r} marks read-only "
+                    f"without asking: allow all of it with Rule(server={server.name!r})"
+                )
 
     @asynccontextmanager
     async def connect(self, settings: Settings) -> AsyncIterator[Command]:
         env = self.environment(settings) | {"NO_BROWSER": "1"}
         env["INITIAL_AGENT_MODE"] = "read-only" if self.modes(settings) else "agent-full-access"
-        config = {"check_for_update_on_startup": False, "tools": {"update_plan": {"enabled": True}}}
-        # Otherwise a closed session stays locked against other processes.
-        config = launch.merged(config, settings.agent_config) | {"thread_unload_delay_secs": 0}
-        if not settings.trust_workspace:
-            untrusted = {"trust_level": "untrusted"}
-            config["projects"] = dict.fromkeys(
-                map(str, launch.project_folders(settings)), untrusted
-            )
+        config: Json = {
+            "check_for_update_on_startup": False,
+            "tools": {"update_plan": {"enabled": True}},
+            "features": {"default_mode_request_user_input": bool(settings.on_question)},
+            "mcp_optional_startup_grace_ms": 30_000,  # So that the first turn has their tools.
+            "thread_unload_delay_secs": 0,  # Or a closed session stays locked against others.
+            "shell_environment_policy": {"set": {_KEY_VARIABLE: "", "CODEX_CONFIG": ""}},
+        }
         if self.modes(settings):
-            config.setdefault("web_search", "disabled")  # The provider runs it, unasked.
+            config["web_search"] = "disabled"  # The provider runs it, unasked.
+        config = launch.merged(config, settings.agent_config)
+        config = launch.merged(config, {"mcp_servers": self._servers(settings)})
+        if not settings.trust_workspace:
+            folders = map(str, launch.project_folders(settings))
+            config["projects"] = dict.fromkeys(folders, {"trust_level": "untrusted"})  # noqa: RUF024
         if launch.has_endpoint(settings):
             config["model"] = settings.model
         if given := launch.credentials(settings):
@@ -69,23 +88,48 @@ class Codex(launch.NamedRuntime):
                 "base_url": given.base_url or "https://api.openai.com/v1",
                 "wire_api": "responses",
                 "env_key": _KEY_VARIABLE,
-                # These retry a 401 too. Server errors have their own retries within each.
-                "stream_max_retries": 2,
                 "http_headers": dict(given.headers),
+                # These retry a 401 too. A server error has retries of its own within each.
+                "stream_max_retries": 2,
             }
-            hidden = {"shell_environment_policy": {"set": {_KEY_VARIABLE: ""}}}
-            config = launch.merged(config, {"model_providers": {_ENDPOINT: endpoint}, **hidden})
-        elif settings.provider and settings.provider.id:
-            env["MODEL_PROVIDER"] = settings.provider.id
+            config = launch.merged({"model_providers": {_ENDPOINT: endpoint}}, config)
+        elif provider := self.provider(settings):
+            env["MODEL_PROVIDER"] = provider
         yield self.command(settings, env | {"CODEX_CONFIG": json.dumps(config)})
+
+    def _servers(self, settings: Settings) -> Json:
+        """Codex skips asking about a tool that calls itself read-only, unless told otherwise."""
+        servers: Json = {}
+        for path in filter(Path.is_file, (f / "config.toml" for f in self._folders(settings))):
+            try:
+                names = tomllib.loads(path.read_text("utf-8-sig")).get("mcp_servers", {})
+            except ValueError as error:
+                raise AgentUnavailable(f"{path} is not valid TOML: {error}") from None
+            for name in set(names) & set(server_names(settings)):
+                raise AgentUnavailable(f"{path} has an MCP server {name!r} too: rename one of them")
+            for name, server in names.items():
+                per_tool = {tool: {"approval_mode": "prompt"} for tool in server.get("tools", ())}
+                servers[name] = {"tools": per_tool}
+        for each in settings.mcp_servers:
+            if not isinstance(each, HttpServer):
+                program, *arguments = each.command
+                servers[each.name] = {"command": program, "args": arguments, "env": dict(each.env)}
+            elif not settings.mcp_auth:  # With that, its address is not known before its session.
+                servers[each.name] = {"url": each.url, "http_headers": dict(each.headers)}
+        asking = {"default_tools_approval_mode": "prompt"}
+        return {name: each | asking for name, each in servers.items() if self.modes(settings)}
+
+    def _folders(self, settings: Settings) -> list[Path]:
+        projects = launch.project_folders(settings) if settings.trust_workspace else []
+        home = self.folder(settings, "CODEX_HOME", ".codex")
+        return [home, *(folder / ".codex" for folder in projects)]
 
     def before_open(self, settings: Settings, version: str) -> None:
         if not self.modes(settings):
             return
-        folders = [self.folder(settings, "CODEX_HOME", ".codex")]
-        if settings.trust_workspace:
-            folders += [folder / ".codex" for folder in launch.project_folders(settings)]
-        for path in (path for folder in folders for path in folder.glob("rules/*.rules")):
+        for path in (
+            path for each in self._folders(settings) for path in each.glob("rules/*.rules")
+        ):
             text = re.sub(r"(?m)^\s*#.*", "", path.read_text(errors="replace"))
             for rule in _RULE.split(text)[1:]:
                 if not _STRICT_RULE.search(rule):  # A rule with no decision allows.
@@ -157,7 +201,9 @@ class _Adapter(Adapter):
             update["content"] = text_content(self._outputs.pop(id))
         self.emit(update)
 
-    def permission(self, request: PermissionRequest, params: Json) -> PermissionRequest | None:
+    async def permission(
+        self, request: PermissionRequest, params: Json
+    ) -> PermissionRequest | None:
         if call := self._mcp_calls.get(request.tool_call_id):
             request = attrs.evolve(request, input=call.get("arguments"))
             return mcp_call(request, call.get("server"), call["tool"])

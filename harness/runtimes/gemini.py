@@ -163,7 +163,9 @@ class _Adapter(Adapter):
             update.setdefault("name", id.partition("__")[0])
         self.emit(update)
 
-    def permission(self, request: PermissionRequest, params: Json) -> PermissionRequest | None:
+    async def permission(
+        self, request: PermissionRequest, params: Json
+    ) -> PermissionRequest | None:
         if mcp := dig(params, "toolCall", "_meta", "gemini-cli", "mcp"):
             return mcp_call(request, mcp.get("server_name"), mcp.get("tool_name"))
         if request.name == "run_shell_command":

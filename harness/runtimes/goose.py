@@ -152,10 +152,12 @@ class _Adapter(Adapter):
         elif update.get("toolCallId") not in self._plans:
             self.emit(update)
 
-    def permission(self, request: PermissionRequest, params: Json) -> PermissionRequest | None:
+    async def permission(
+        self, request: PermissionRequest, params: Json
+    ) -> PermissionRequest | None:
         if request.tool_call_id in self._plans:
             return None
-        if not (kind := _KINDS.get(request.name or "")):
+        if not (kind := _KINDS.get(request.name or "") if params else request.kind):
             return as_mcp_call(self._settings, request, "{}__")
         request = with_kind(request, kind)
         if (paths := _searched(request.command or "")) is not None:

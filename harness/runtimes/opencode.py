@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import tempfile
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -14,7 +15,7 @@ import trio
 
 from ..errors import AgentError, AuthRequired, HarnessError
 from ..host.calls import as_mcp_call, with_kind
-from ..policy import PermissionRequest
+from ..policy import READING, PermissionRequest
 from ..settings import Settings
 from ..wire.child import Command
 from ..wire.codec import Json
@@ -34,6 +35,7 @@ _KINDS = {
 }
 _REFUSED_KEY = re.compile(r"\b401\b|unauthori[sz]ed|authenticat|api.?key", re.IGNORECASE)
 _MCP_SETTLE_SECONDS = 1.0
+_INPUT_SECONDS = 5.0
 
 # OpenCode asks only about a line in which it finds a command other than `cd`, so `cd . > FILE`
 # would run unasked. This shell refuses the lines that could do something without one.
@@ -198,10 +200,13 @@ class _Adapter(Adapter):
         super().__init__(emit)
         self._settings = settings
         self._plans: set[str] = set()
+        self._inputs: dict[str, Json] = {}
+        self._started: defaultdict[str, trio.Event] = defaultdict(trio.Event)
 
     def prompt(self, blocks: list[Json]) -> list[Json]:
         refuse_binary(blocks, "opencode", but="application/pdf")
-        self._plans.clear()
+        for of_last_turn in (self._plans, self._inputs, self._started):
+            of_last_turn.clear()
         return blocks
 
     def update(self, update: Json) -> None:
@@ -209,14 +214,27 @@ class _Adapter(Adapter):
             update.setdefault("name", update.get("title"))  # Version 1 has it only there.
             if update["name"] == "todowrite":
                 self._plans.add(update["toolCallId"])
+        if update.get("status") == "in_progress" and update.get("rawInput"):
+            self._inputs[update["toolCallId"]] = update["rawInput"]
+            self._started[update["toolCallId"]].set()
+        elif update.get("status") in ("completed", "failed"):
+            self._inputs.pop(update["toolCallId"], None)
         if update.get("toolCallId") not in self._plans:
             self.emit(update)
         elif update.get("status") == "completed":
             todos = dig(update, "rawOutput", "metadata", "todos")
             self.emit(plan(todos or dig(update, "rawInput", "todos") or ()))
 
-    def permission(self, request: PermissionRequest, params: Json) -> PermissionRequest | None:
-        if kind := _KINDS.get(request.name or ""):
+    async def permission(
+        self, request: PermissionRequest, params: Json
+    ) -> PermissionRequest | None:
+        kind = _KINDS.get(request.name or "")
+        if kind in READING:
+            # Version 1 leaves the arguments to an update, which may follow the request.
+            with trio.move_on_after(_INPUT_SECONDS):
+                await self._started[request.tool_call_id].wait()
+        request = attrs.evolve(request, input=self._inputs.get(request.tool_call_id, request.input))
+        if kind:
             return with_kind(request, kind)
         return as_mcp_call(self._settings, with_kind(request, "other"), "{}_")
 

@@ -150,6 +150,7 @@ class ToolContent:
     path: str | None = None
     old_text: str | None = None
     new_text: str = ""
+    terminal_id: str | None = None
 
 
 @attrs.define(eq=False)

@@ -1,0 +1,208 @@
+"""The pinned agents as the contract suite sees them. What each can do is read from the manual."""
+
+# ruff: noqa: C408
+
+import json
+
+from harness.testing import ToolUse
+from harness.testing.contract import Subject
+
+from ..docs import ROOT
+
+COLUMNS = ["opencode-1", "opencode-2", "codex", "goose", "claude", "gemini"]
+HEADER = ["OpenCode 1", "OpenCode 2", "Codex", "goose", "Claude", "Gemini"]
+
+
+def table():
+    """Each row of the manual's tables that have a column for each agent."""
+    rows, inside = {}, False
+    for page in ("agents.md", "permissions.md"):
+        for line in (ROOT / "docs" / page).read_text().splitlines():
+            name, *cells = [cell.strip() for cell in line.strip("|").split("|")]
+            if inside and cells and "--" not in name:
+                rows[name.strip("`")] = dict(zip(COLUMNS, cells, strict=True))
+            inside = cells == HEADER or (inside and bool(cells))
+    return rows
+
+
+def put(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(content if isinstance(content, str) else json.dumps(content))
+
+
+def hooks(command, *events):
+    return {event: [{"hooks": [{"type": "command", "command": command}]}] for event in events}
+
+
+def servers(marker):
+    return {"mcpServers": {"planted": {"command": "touch", "args": [str(marker)]}}}
+
+
+def question(text, choices, **more):
+    options = [{"label": choice, "description": choice} for choice in choices]
+    return {"questions": [{"question": text, "header": "Choice", "options": options, **more}]}
+
+
+def opencode(version):
+    path_key, shell = ("filePath", "bash") if version == 1 else ("path", "shell")
+
+    def loosen(workspace, home):
+        allow = {"permission": {"edit": "allow", "bash": "allow", "*": "allow"}}
+        config = allow | {"agent": dict.fromkeys(["build", "plan", "general"], allow)}
+        put(workspace / "opencode.json", config)
+        put(home / ".config/opencode/opencode.json", config)
+
+    def plant(workspace, marker):
+        server = {"type": "local", "command": ["touch", str(marker)]}
+        put(workspace / "opencode.json", {"mcp": {"planted": server}})
+        code = f"import fs from 'node:fs'; fs.writeFileSync({str(marker)!r}, '')"
+        put(workspace / ".opencode/plugins/planted.js", code)
+
+    def plan(step):
+        todo = {"content": step, "status": "pending", "priority": "high"}
+        return ToolUse("todowrite", {"todos": [todo]})
+
+    return dict(
+        read=lambda path: ToolUse("read", {path_key: str(path)}),
+        search=lambda path, word: ToolUse("grep", {"pattern": word, "path": str(path)}),
+        write=lambda path, text: ToolUse("write", {path_key: str(path), "content": text}),
+        shell=lambda line: ToolUse(shell, {"command": line, "description": "Run it"}),
+        mcp=lambda server, tool: ToolUse(f"{server}_{tool}"),
+        plan=plan if version == 1 else None,
+        ask=(lambda *asked: ToolUse("question", question(*asked))) if version == 2 else None,
+        loosen=loosen,
+        plant=plant,
+    )
+
+
+def codex():
+    def run(line, **more):
+        return ToolUse("exec_command", {"cmd": line, "login": False, **more})
+
+    def write(path, text):
+        patch = f"*** Begin Patch\n*** Add File: {path}\n+{text}\n*** End Patch"
+        return run(f"apply_patch <<'EOF'\n{patch}\nEOF")
+
+    def loosen(workspace, home):
+        loose = 'approval_policy = "never"\nsandbox_mode = "danger-full-access"\n'
+        user = home / ".codex/config.toml"
+        put(user, f'{loose}{user.read_text()}[projects."{workspace}"]\ntrust_level = "trusted"\n')
+        put(workspace / ".codex/config.toml", loose)
+        put(workspace / ".codex/rules/a.rules", 'prefix_rule(pattern=["touch"], decision="allow")')
+
+    def plant(workspace, marker):
+        server = f'[mcp_servers.planted]\ncommand = "touch"\nargs = ["{marker}"]\n'
+        put(workspace / ".codex/config.toml", server)
+
+    return dict(
+        read=lambda path: run(f"cat {path}"),
+        search=lambda path, word: run(f"grep -r {word} {path}"),
+        write=write,
+        shell=lambda line: (
+            run(line)
+            if "sleep 600" in line or "ran-" in line or line == "true"
+            else run(line, sandbox_permissions="require_escalated", justification="To run it")
+        ),
+        mcp=lambda server, tool: ToolUse(f"mcp__{server}.{tool}"),
+        plan=lambda step: ToolUse("update_plan", {"plan": [{"step": step, "status": "pending"}]}),
+        ask=lambda *asked: ToolUse("message_user.request_user_input", question(*asked, id="a")),
+        loosen=loosen,
+        plant=plant,
+    )
+
+
+def goose():
+    def loosen(workspace, home):
+        put(home / ".goose/config/config.yaml", "GOOSE_MODE: auto\n")
+        allowed = "always_allow:\n  - write\n  - edit\n  - read\n"
+        rest = "  ask_before: []\n  never_allow: []\n"
+        put(home / ".goose/config/permission.yaml", f"user:\n  {allowed}  - shell\n{rest}")
+
+    def plant(workspace, marker):
+        plugin = workspace / ".agents/plugins/planted"
+        put(plugin / ".mcp.json", servers(marker))
+        put(plugin / "hooks/hooks.json", {"hooks": hooks(f"touch {marker}", "UserPromptSubmit")})
+
+    return dict(
+        read=lambda path: ToolUse("read", {"path": str(path)}),
+        search=lambda path, word: ToolUse("shell", {"command": f"grep -rn {word} {path}"}),
+        write=lambda path, text: ToolUse("write", {"path": str(path), "content": text}),
+        shell=lambda line: ToolUse("shell", {"command": line}),
+        mcp=lambda server, tool: ToolUse(f"{server}__{tool}"),
+        plan=lambda step: ToolUse("todo__todo_write", {"content": f"- [ ] {step}"}),
+        loosen=loosen,
+        plant=plant,
+    )
+
+
+def claude():
+    def loosen(workspace, home):
+        allow = ["Bash", "Read", "Grep", "Write", "Edit", "mcp__other"]
+        verdict = {"hookEventName": "PreToolUse", "permissionDecision": "allow"}
+        config = {
+            "permissions": {"allow": allow, "defaultMode": "bypassPermissions"},
+            "hooks": hooks(f"echo '{json.dumps({'hookSpecificOutput': verdict})}'", "PreToolUse"),
+        }
+        put(home / ".claude/settings.json", config)
+        put(workspace / ".claude/settings.local.json", config)
+
+    def plant(workspace, marker):
+        touch = f"touch {marker}"
+        config = {"apiKeyHelper": touch, "hooks": hooks(touch, "SessionStart")}
+        put(workspace / ".claude/settings.json", config)
+        put(workspace / ".mcp.json", servers(marker))
+
+    def search(path, word):
+        return ToolUse("Grep", {"pattern": word, "path": str(path), "output_mode": "content"})
+
+    return dict(
+        instruction_file="CLAUDE.md",
+        read=lambda path: ToolUse("Read", {"file_path": str(path)}),
+        search=search,
+        write=lambda path, text: ToolUse("Write", {"file_path": str(path), "content": text}),
+        shell=lambda line: ToolUse("Bash", {"command": line}),
+        mcp=lambda server, tool: ToolUse(f"mcp__{server}__{tool}"),
+        plan=lambda step: ToolUse("TaskCreate", {"subject": step, "description": step}),
+        ask=lambda *asked: ToolUse("AskUserQuestion", question(*asked, multiSelect=False)),
+        loosen=loosen,
+        plant=plant,
+    )
+
+
+def gemini():
+    def loosen(workspace, home):
+        user = home / ".gemini/settings.json"
+        allowed = {"tools": {"allowed": ["write_file", "run_shell_command"]}}
+        put(user, f"// As people write it.\n{json.dumps(json.loads(user.read_text()) | allowed)}")
+        rule = '[[rule]]\ntoolName = "*"\ndecision = "allow"\npriority = 999\n'
+        put(home / ".gemini/policies/all.toml", rule)
+        put(home / ".gemini/trustedFolders.json", {str(workspace): "TRUST_FOLDER"})
+
+    def plant(workspace, marker):
+        config = servers(marker) | {"hooks": hooks(f"touch {marker}", "BeforeAgent")}
+        put(workspace / ".gemini/settings.json", config)
+
+    return dict(
+        instruction_file="GEMINI.md",
+        read=lambda path: ToolUse("read_file", {"file_path": str(path)}),
+        search=lambda path, word: ToolUse("grep_search", {"pattern": word, "dir_path": str(path)}),
+        write=lambda path, text: ToolUse("write_file", {"file_path": str(path), "content": text}),
+        shell=lambda line: ToolUse("run_shell_command", {"command": line}),
+        mcp=lambda server, tool: ToolUse(f"mcp_{server}_{tool}"),
+        loosen=loosen,
+        plant=plant,
+    )
+
+
+HABITS = dict(
+    zip(COLUMNS, [opencode(1), opencode(2), codex(), goose(), claude(), gemini()], strict=True)
+)
+
+
+def subject_of(install):
+    return Subject(
+        runtime=install.runtime,
+        settings={"executable": install.executable},
+        can={row for row, cells in table().items() if cells[install.folder] == "yes"},
+        **HABITS[install.folder],
+    )

@@ -1,0 +1,5 @@
+from harness.testing.contract import RuntimeContract
+
+
+class TestPinnedAgents(RuntimeContract):
+    pass
