@@ -22,7 +22,7 @@ def unmarked(page):
 
 
 @pytest.mark.parametrize("page", list(filter(unmarked, PAGES)), ids=lambda page: page.name)
-def test_examples_run(page, monkeypatch, tmp_path):
+async def test_examples_run(page, monkeypatch, tmp_path):
     resolve = runtimes.resolve
 
     def scripted(agent):
@@ -33,16 +33,14 @@ def test_examples_run(page, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__", "harness": harness, "trio": trio}
 
-    async def run_with_client(code):
-        async with harness.open_client(ScriptedAgent()) as names["client"]:
-            await eval(code, names)
-
-    for source in unmarked(page):
-        code = compile(source, page.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
-        if code.co_flags & inspect.CO_COROUTINE:
-            trio.run(run_with_client, code)
-        else:
-            exec(code, names)
+    async with harness.open_client(ScriptedAgent()) as client:
+        for source in unmarked(page):
+            names["client"] = client
+            code = compile(source, page.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+            if code.co_flags & inspect.CO_COROUTINE:
+                await eval(code, names)
+            else:
+                await trio.to_thread.run_sync(exec, code, names)
 
 
 def test_every_marked_example_has_a_test():

@@ -11,12 +11,13 @@ from harness.engine.connection import AgentConnection
 from harness.engine.conversation import Conversation
 from harness.engine.core import Engine
 from harness.engine.session import SessionActor
+from harness.engine.turn import TurnState
 from harness.engine.updates import Updates
 from harness.wire.rpc import Request
 
 from .machine import Machine, plans
 
-EXAMPLES = max(settings().max_examples, 600)
+EXAMPLES = max(settings().max_examples, 2000)
 
 
 @settings(max_examples=EXAMPLES, suppress_health_check=list(HealthCheck))
@@ -26,36 +27,42 @@ async def test_the_rules_of_a_turn_hold(autojump_clock, plan):
     await Machine(plan).run()
 
 
-# An invariant, the function that guards it, and the edit that removes the guard.
+# An invariant, and the edits that remove its guard: a function, a part of it, and its replacement.
 MUTATIONS = [
     (
         "one terminal event, last",
-        AgentConnection._on_answer,
-        "turn.release()",
-        "turn.observer.event(turn.outcome)",
+        [(AgentConnection._on_answer, "turn.release()", "turn.observer.event(turn.outcome)")],
     ),
-    ("one terminal event, last", AgentConnection._on_turn_end, "self.updates.turn = None", "pass"),
-    ("another's output", Updates._enter_message, "self._ids.is_old(id)", "False"),
-    ("another's output", Updates._tool_call, "self._ids.is_old(id)", "False"),
-    ("answered once: twice", Request._respond, "del self._peer.open_requests[self]", "pass"),
-    ("answered once: never", AgentConnection.on_request, "return request.cancel()", "return"),
-    ("approved after the cancel", AgentConnection._on_turn_end, "request.cancel()", "pass"),
+    ("one terminal event, last", [(AgentConnection._on_turn_end, "self.updates.turn = None", "")]),
+    ("another's output", [(Updates._enter_message, "self._ids.is_old(id)", "False")]),
+    ("another's output", [(Updates._tool_call, "self._ids.is_old(id)", "False")]),
+    ("answered once: twice", [(Request._respond, "del self._peer.open_requests[self]", "")]),
+    ("answered once: never", [(AgentConnection.on_request, "return request.cancel()", "return")]),
+    (
+        "approved after the cancel",
+        [
+            (AgentConnection._on_turn_end, "request.cancel()", "pass"),
+            (TurnState.settle, "scope.cancel()", "pass"),
+        ],
+    ),
     (
         "two open prompts",
-        SessionActor._see_through,
-        "self.conversation.poison()",
-        "connection.process.peer.forget(connection._prompt_id); "
-        "connection.prompted = None; turn.release()",
+        [
+            (
+                SessionActor._see_through,
+                "self.conversation.poison()",
+                "connection.process.peer.forget(connection._prompt_id); "
+                "connection.prompted = None; turn.release()",
+            )
+        ],
     ),
     (
         "busy past the grace",
-        SessionActor._see_through,
-        "self._services.settings.cancel_grace",
-        "30",
+        [(SessionActor._see_through, "self._services.settings.cancel_grace", "30")],
     ),
-    ("past its deadline", SessionActor._check_time, "turn.expire()", "pass"),
-    ("context lost silently", Conversation._reattach, "if self._has_context:", "if False:"),
-    ("left at exit", Engine.stop, "self.pool.close()", "pass"),
+    ("past its deadline", [(SessionActor._check_time, "turn.expire()", "pass")]),
+    ("context lost silently", [(Conversation._reattach, "if self._has_context:", "if False:")]),
+    ("left at exit", [(Engine.stop, "self.pool.close()", "")]),
 ]
 
 
@@ -63,14 +70,15 @@ class Found(BaseException):
     """Stops Hypothesis at once, where an assertion would have it look for more."""
 
 
-@pytest.mark.parametrize(("invariant", "function", "guard", "without"), MUTATIONS)
-def test_the_machine_fails_without_a_guard(monkeypatch, invariant, function, guard, without):
-    source = textwrap.dedent(inspect.getsource(function))
-    assert source.count(guard) == 1
-    module, edited = sys.modules[function.__module__], {}
-    exec(source.replace(guard, without), vars(module), edited)
-    owner = getattr(module, function.__qualname__.partition(".")[0])
-    monkeypatch.setattr(owner, function.__name__, edited[function.__name__])
+@pytest.mark.parametrize(("invariant", "edits"), MUTATIONS, ids=[name for name, _ in MUTATIONS])
+def test_the_machine_fails_without_a_guard(monkeypatch, invariant, edits):
+    for function, guard, without in edits:
+        source = textwrap.dedent(inspect.getsource(function))
+        assert source.count(guard) == 1
+        module, edited = sys.modules[function.__module__], {}
+        exec(source.replace(guard, without), vars(module), edited)
+        owner = getattr(module, function.__qualname__.partition(".")[0])
+        monkeypatch.setattr(owner, function.__name__, edited[function.__name__])
 
     def breaks_the_invariant(plan):
         try:
@@ -79,7 +87,7 @@ def test_the_machine_fails_without_a_guard(monkeypatch, invariant, function, gua
             return invariant in repr(error)
         return False
 
-    @settings(max_examples=5000, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
+    @settings(max_examples=50_000, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
     @given(plans())
     def search(plan):
         if breaks_the_invariant(plan):
