@@ -11,6 +11,9 @@ The prompt says what to do:
     echo TEXT the text, as a message with an id, and the answer
     linger T  the text, and once more when cancelled
 
+Loading the session "N" replays N messages. `session/list` gives as many sessions as the
+program's argument says, fifty to a page.
+
 Times are `time.monotonic`, which is the same clock in every process.
 """
 
@@ -24,7 +27,10 @@ WORDS = b"the quick brown fox "
 BATCH = 64
 HELLO = {
     "protocolVersion": 1,
-    "agentCapabilities": {"sessionCapabilities": {"resume": {}, "close": {}}},
+    "agentCapabilities": {
+        "loadSession": True,
+        "sessionCapabilities": {"resume": {}, "close": {}, "list": {}},
+    },
 }
 out = sys.stdout.buffer
 
@@ -34,9 +40,9 @@ def update(session, body):
     return head % (session, body)
 
 
-def chunk(session, text):
-    body = b'{"sessionUpdate":"agent_message_chunk","content":{"type":"text","text":"%s"}}'
-    return update(session, body % text)
+def chunk(session, text, id=None):
+    body = b'{"sessionUpdate":"agent_message_chunk",%s"content":{"type":"text","text":"%s"}}'
+    return update(session, body % (b'"messageId":"%s",' % id if id else b"", text))
 
 
 def answer(id, reason):
@@ -54,6 +60,7 @@ class Agent:
         self.flood = b""
         self.trickles = {}
         self.late = {}
+        self.stored = int(sys.argv[1]) if sys.argv[1:] else 0
         self.cancelled_at = 0.0
 
     def run(self):
@@ -93,9 +100,23 @@ class Agent:
                 self.trickles.pop(session, None)
                 send(self.late.pop(session, b"") + answer(self.open.pop(session), b"cancelled"))
         elif "id" in message:
-            result = {"initialize": HELLO, "session/new": {"sessionId": os.urandom(12).hex()}}
-            reply = {"jsonrpc": "2.0", "id": message["id"], "result": result.get(method, {})}
+            reply = {"jsonrpc": "2.0", "id": message["id"], "result": self.result(method, params)}
             send(json.dumps(reply).encode() + b"\n")
+
+    def result(self, method, params):
+        if method == "session/load":
+            session = params["sessionId"].encode()
+            for number in range(int(session)):
+                line = chunk(session, WORDS * 10, b"m%d" % number)
+                out.write(line if number % 2 else line.replace(b"agent_", b"user_"))
+        if method == "session/list":
+            first = int(params.get("cursor", 0))
+            end = min(first + 50, self.stored)
+            about = {"cwd": params["cwd"], "title": "A title", "updatedAt": "2027-01-01T00:00:00Z"}
+            page = [{"sessionId": str(number), **about} for number in range(first, end)]
+            return {"sessions": page, "nextCursor": str(end) if end < self.stored else None}
+        results = {"initialize": HELLO, "session/new": {"sessionId": os.urandom(12).hex()}}
+        return results.get(method, {})
 
     def prompt(self, id, session, verb, argument=""):
         if verb == "when":
@@ -112,11 +133,7 @@ class Agent:
                     out.write(update(session, line.rstrip()))
             send(answer(id, b"end_turn"))
         elif verb == "echo":
-            named = b'"messageId":"m%d","content"' % id
-            send(
-                chunk(session, argument.encode()).replace(b'"content"', named)
-                + answer(id, b"end_turn")
-            )
+            send(chunk(session, argument.encode(), b"m%d" % id) + answer(id, b"end_turn"))
         elif verb == "linger":
             self.open[session], self.late[session] = id, chunk(session, argument.encode())
             send(self.late[session])
