@@ -86,13 +86,14 @@ async def storm(sessions, turns, chance):
 
 
 async def cost_per_turn(sessions, turns=30_000):
-    """Our CPU time for a turn, with every session running turns back to back."""
+    """Our CPU time for a turn, with every session running turns back to back, on four agents."""
 
     async def converse(name, count):
         for _ in range(count):
             await client.prompt("echo x").session(name).call()
 
-    async with harness.open_client(AGENT, pool=POOL) as client:
+    pool = harness.Pool(max_processes=4, sessions_per_process=sessions // 4)
+    async with harness.open_client(AGENT, pool=pool) as client:
         for count in (1, turns // sessions):
             began = time.process_time()
             async with trio.open_nursery() as nursery:

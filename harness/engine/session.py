@@ -20,7 +20,7 @@ after that poisons the session on its process, and the actor leaves that process
 
 A turn's deadline never cancels the opening of a session, which would leak it: opening happens
 outside the turn's scope. A scope that nobody has entered never fires, so a second task keeps
-the time of the turns in line.
+the time of the turns in line, and of the session's expiry.
 """
 
 from collections import OrderedDict
@@ -91,8 +91,9 @@ class SessionActor:
                     elif trio.current_time() >= conversation.expires_at:
                         self.close("the session expired", forget=True)
                     else:
+                        self._set_alarm(conversation.expires_at)
                         self._wakeup = trio.Event()
-                        await _happens_by(conversation.expires_at, self._wakeup)
+                        await self._wakeup.wait()
                 await conversation.end(forget=self._forget)
             finally:
                 conversation.abandon()
@@ -107,8 +108,11 @@ class SessionActor:
             turn.expire()
             assert turn.cancel_sent_at is not None
             with trio.move_on_at(turn.cancel_sent_at + self._services.settings.cancel_grace):
-                while not await _happens_by(_next_cancel(), turn.released):
-                    connection.send_cancel()
+                while not turn.released.is_set():
+                    with trio.move_on_after(_REPEAT_CANCEL_SECONDS):
+                        await turn.released.wait()
+                    if not turn.released.is_set():
+                        connection.send_cancel()
             if not turn.released.is_set():
                 self.conversation.poison()
         self.conversation.went_idle()
@@ -161,6 +165,7 @@ class SessionActor:
             now = trio.current_time()
             for turn in list(self.line):
                 self._check_time(turn, now)
+            self._wake()  # To see whether the session has expired.
 
     def _check_time(self, turn: TurnState, now: float) -> None:
         """End a turn in line whose time is up, or set the alarm for it."""
@@ -170,20 +175,12 @@ class SessionActor:
             turn.fail(turn.obstacle)
         elif now >= turn.deadline:
             turn.expire()
-        elif (
-            due := turn.patience if now < turn.patience else turn.deadline
-        ) < self._alarm.deadline:
-            self._alarm.deadline = due
+        else:
+            self._set_alarm(turn.patience if now < turn.patience else turn.deadline)
+
+    def _set_alarm(self, when: float) -> None:
+        if when < self._alarm.deadline:
+            self._alarm.deadline = when
 
     def _wake(self) -> None:
         self._wakeup.set()
-
-
-def _next_cancel() -> float:
-    return trio.current_time() + _REPEAT_CANCEL_SECONDS
-
-
-async def _happens_by(deadline: float, event: trio.Event) -> bool:
-    with trio.CancelScope(deadline=deadline):
-        await event.wait()
-    return event.is_set()
