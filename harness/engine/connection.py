@@ -23,6 +23,7 @@ from .tool_calls import FINISHED
 from .turn import Outcome, TurnState
 from .updates import Updates
 
+_REPEAT_CANCEL_SECONDS = 1.0
 _STOP_REASONS = {reason.value: reason for reason in StopReason}
 _CAPABILITY = {"image": "image", "audio": "audio", "resource": "embeddedContext"}
 
@@ -37,6 +38,7 @@ class AgentConnection:
     idle_since: float | None = None
     has_context = False  # Whether the conversation has had a finished turn.
     evicted = False
+    repeat_cancel_at: float
     own_model: str | None = None  # A turn's model that needs a process started with it.
 
     def __init__(
@@ -178,13 +180,16 @@ class AgentConnection:
 
     def send_cancel(self) -> None:
         self.process.peer.write(self._cancel)
+        self.repeat_cancel_at = trio.current_time() + _REPEAT_CANCEL_SECONDS
 
     def _on_turn_end(self, turn: TurnState) -> None:
         self.updates.turn = None
         if self.prompted is turn:
             self.send_cancel()
             turn.cancel_sent_at = trio.current_time()
-            turn.scope.cancel()
+            turn.grace_ends_at = turn.cancel_sent_at + self._services.settings.cancel_grace
+            # Agents answer in milliseconds, so the actor is seldom woken for the grace at all.
+            turn.scope.deadline = min(self.repeat_cancel_at, turn.grace_ends_at)
         for request in self._requests:
             request.cancel()
         self._host.end_turn()

@@ -197,6 +197,7 @@ class AgentProcess:
         self.peer = Peer(link.send, self, self._services.secrets)
         self._connected = True
         self._life.deadline = float("inf")
+        messages.warm_up()
         async with open_service_nursery() as nursery:
             nursery.start_soon(self._initialize)
             with self._reading:

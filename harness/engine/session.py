@@ -11,8 +11,8 @@ A session runs one turn at a time, in order of arrival. A turn is in one of thre
 
 Whoever ends a turn (the caller, its deadline, the agent's answer, the agent's death) calls
 `TurnState.settle`, and the first call wins. That one synchronous function frees the caller, stops
-delivery, sends `session/cancel` if the prompt is unanswered, and cancels the turn's scopes. So
-the caller never waits for this actor, and nothing depends on which task runs next.
+delivery, sends `session/cancel` if the prompt is unanswered, and cancels the scopes of the agent's
+requests. So the caller never waits for this actor, and nothing depends on which task runs next.
 
 The actor keeps the time. It waits for the answer inside the turn's scope, and then inside the
 grace, while output goes nowhere. Updates carry no turn id, so a prompt that is still unanswered
@@ -33,8 +33,6 @@ from .connection import AgentConnection
 from .conversation import Conversation
 from .services import Services, logger
 from .turn import TurnState
-
-_REPEAT_CANCEL_SECONDS = 1.0
 
 
 class SessionActor:
@@ -102,19 +100,20 @@ class SessionActor:
                 self._nursery.cancel_scope.cancel()
 
     async def _see_through(self, connection: AgentConnection, turn: TurnState) -> None:
-        with turn.scope:  # Cancelled when the turn ends early, or by its deadline.
+        with (
+            turn.scope
+        ):  # Until the turn's deadline or, if it ends early, the cancel's first repeat.
             await turn.released.wait()
+        turn.expire()
         if not turn.released.is_set():
-            turn.expire()
-            assert turn.cancel_sent_at is not None
-            with trio.move_on_at(turn.cancel_sent_at + self._services.settings.cancel_grace):
+            with trio.move_on_at(turn.grace_ends_at):  # Still busy, and output goes nowhere.
                 while not turn.released.is_set():
-                    with trio.move_on_after(_REPEAT_CANCEL_SECONDS):
+                    with trio.move_on_at(connection.repeat_cancel_at) as repeat:
                         await turn.released.wait()
-                    if not turn.released.is_set():
+                    if repeat.cancelled_caught:
                         connection.send_cancel()
-            if not turn.released.is_set():
-                self.conversation.poison()
+        if not turn.released.is_set():
+            self.conversation.poison()
         self.conversation.went_idle()
 
     async def _start(self, turn: TurnState) -> None:

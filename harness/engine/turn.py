@@ -40,6 +40,7 @@ class TurnState:
     nursery: trio.Nursery
     obstacle: HarnessError | None = None
     cancel_sent_at: float | None = None
+    grace_ends_at: float
 
     _held_bytes = 0
     _jobs = 0
@@ -185,7 +186,7 @@ class TurnState:
 
     def heard(self) -> None:
         """Restart the idle clock, or stop it while the agent waits on us."""
-        if self.idle_timeout:
+        if self.idle_timeout and self.outcome is None:
             silence = math.inf if self._jobs else self.idle_timeout
             self.scope.deadline = min(self.deadline, trio.current_time() + silence)
 

@@ -1,7 +1,8 @@
 """The parts of an agent's messages that we use.
 
 Agents stray from the schema, so reading is lenient: a field that is missing, null or of the
-wrong type takes its default, and a bad item is left out of its list.
+wrong type takes its default, and a bad item is left out of its list. The classes have no
+more methods than they need, since making them is a good part of our import time.
 """
 
 import functools
@@ -24,7 +25,7 @@ PROTOCOL_VERSION = 1
 T = TypeVar("T")
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False, slots=False)
 class Capabilities:
     load_session: bool = False
     session_capabilities: Json = attrs.Factory(dict)
@@ -38,14 +39,14 @@ class Capabilities:
         return self.session_capabilities.get(method.removeprefix("session/")) not in (None, False)
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False, slots=False)
 class Initialized:
     protocol_version: int | None = None
     agent_capabilities: Capabilities = attrs.Factory(Capabilities)
     agent_info: HarnessInfo | None = None
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False, slots=False)
 class Choice:
     """A value of an option, or a group of them."""
 
@@ -54,7 +55,7 @@ class Choice:
     options: "tuple[Choice, ...]" = ()
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False, slots=False)
 class Option:
     id: str
     name: str = ""
@@ -63,31 +64,31 @@ class Option:
     options: tuple[Choice, ...] = ()
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False, slots=False)
 class Mode:
     id: str
     name: str = ""
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False, slots=False)
 class Modes:
     current_mode_id: str | None = None
     available_modes: tuple[Mode, ...] = ()
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False, slots=False)
 class Model:
     model_id: str
     name: str = ""
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False, slots=False)
 class Models:
     current_model_id: str | None = None
     available_models: tuple[Model, ...] = ()
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False, slots=False)
 class SessionState:
     """The answer to opening a session or changing an option, or an update of the options."""
 
@@ -97,33 +98,33 @@ class SessionState:
     models: Models | None = None
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False, slots=False)
 class Listed:
     session_id: str
     title: str | None = None
     updated_at: str | None = None
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False, slots=False)
 class Page:
     sessions: tuple[Listed, ...] = ()
     next_cursor: str | None = None
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False, slots=False)
 class Answer:
     stop_reason: str = "end_turn"
     usage: TokenUsage | None = None
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False, slots=False)
 class Error:
     code: int = -32603
     message: str = "the agent gave no reason"
     data: Any = None
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False, slots=False)
 class Block:
     """A content block, or the resource inside one."""
 
@@ -137,13 +138,13 @@ class Block:
     resource: "Block | None" = None
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False, slots=False)
 class Chunk:
     content: Block
     message_id: str | None = None
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False, slots=False)
 class ToolContent:
     type: str = "content"
     content: Block | None = None
@@ -153,7 +154,7 @@ class ToolContent:
     terminal_id: str | None = None
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False, slots=False)
 class ToolCall:
     tool_call_id: str
     title: str | None = None
@@ -188,45 +189,45 @@ class ToolCall:
         return ToolCall(*(was if now is None else now for was, now in zip(old, new, strict=True)))
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False, slots=False)
 class Plan:
     entries: tuple[PlanEntry, ...] = ()
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False, slots=False)
 class Usage:
     used: int
     size: int
     cost: Cost | None = None
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False, slots=False)
 class Notice:
     title: str
     severity: str = "warning"
     description: str | None = None
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False, slots=False)
 class PermissionOption:
     option_id: str
     kind: str
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False, slots=False)
 class Permission:
     tool_call: ToolCall = attrs.Factory(lambda: ToolCall(""))
     options: tuple[PermissionOption, ...] = ()
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False, slots=False)
 class Elicitation:
     message: str
     mode: str = "form"
     requested_schema: Json = attrs.Factory(dict)
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False, slots=False)
 class FileAccess:
     path: str
     content: str | None = None
@@ -234,7 +235,7 @@ class FileAccess:
     limit: int | None = None
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False, slots=False)
 class NewTerminal:
     command: str
     args: tuple[str, ...] = ()
@@ -250,13 +251,19 @@ def read(value: object, kind: type[T]) -> T:
         raise ValueError(f"not a valid {kind.__name__}") from error
 
 
+def warm_up() -> None:
+    """Import cattrs and compile the first readers now, while an agent is busy starting."""
+    for kind in (Initialized, SessionState, Answer):
+        _converter().get_structure_hook(kind)
+
+
 _BAD = (KeyError, TypeError, ValueError, OverflowError, RecursionError)
 _Hook = Callable[[Any, Any], Any]
 
 
 @functools.cache
 def _converter() -> "cattrs.Converter":
-    import cattrs  # A third of our import time, and not needed until an agent answers.
+    import cattrs  # Slow to import, and not needed until there is an agent.
 
     converter = cattrs.Converter(detailed_validation=False)
 

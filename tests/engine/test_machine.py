@@ -58,7 +58,7 @@ MUTATIONS = [
     ),
     (
         "busy past the grace",
-        [(SessionActor._see_through, "self._services.settings.cancel_grace", "30")],
+        [(AgentConnection._on_turn_end, "self._services.settings.cancel_grace", "30")],
     ),
     ("past its deadline", [(SessionActor._check_time, "turn.expire()", "pass")]),
     ("context lost silently", [(Conversation._reattach, "if self._has_context:", "if False:")]),
