@@ -137,6 +137,11 @@ class Policy:
         return self.base == "allow-all" and not self.deny
 
     @property
+    def denied_reads(self) -> list[Rule]:
+        """The rules that hold only on an agent that asks before it reads."""
+        return [rule for rule in self.deny if not rule.tool and any(map(rule.covers, READING))]
+
+    @property
     def may_run_commands(self) -> bool:
         """False if no command could ever be allowed, so that the agent needs no shell."""
         if Rule(kind="execute") in self.deny:

@@ -13,6 +13,7 @@ def workspace(tmp_path):
     (tmp_path / "work/src").mkdir(parents=True)
     (tmp_path / "work/out").symlink_to(tmp_path)
     (tmp_path / "work/alias").symlink_to("src")
+    (tmp_path / "work/deep").symlink_to("src/a/b")
     return tmp_path / "work"
 
 
@@ -46,6 +47,7 @@ def allows(workspace):
         ("read", ["../work2/a"], 1),
         ("read", ["out/a"], 1),
         ("read", ["out/../a"], 1),
+        ("read", ["deep/../../a"], 1),
         ("read", ["~/a"], 1),
         ("move", ["src/a", "/tmp/a"], 1),
         ("edit", [".git/hooks/pre-commit"], 1),
@@ -118,6 +120,7 @@ async def test_path_rules(allows):
     for kind, path in [
         ("edit", "src2/a.py"),
         ("edit", "out/a"),
+        ("edit", "src/.git/config"),
         ("read", "alias/deep/KEY.pem"),
         ("read", "[id]/a"),
         ("search", "."),

@@ -3,6 +3,7 @@
 import fnmatch
 import os
 import posixpath
+from collections.abc import Iterable
 
 from ..policy import CHANGING, READING, PermissionRequest, Policy, Rule, plain_words
 from ..servers import TOOLS_SERVER
@@ -14,6 +15,11 @@ class Judge:
         self._settings = settings
         self._policy = Policy.of(settings.permissions)
         self._workspace = posixpath.normpath(settings.agent_workspace or settings.workspace)
+
+    def real_paths(self, paths: Iterable[str]) -> tuple[str, ...]:
+        """Some agents take out a `..` before they follow links, so both readings count."""
+        readings = (each for path in paths for each in (path, posixpath.normpath(path)))
+        return tuple(dict.fromkeys(map(self.real_path, readings)))
 
     def real_path(self, path: str) -> str:
         """Where a path of the agent's leads. Raises `ValueError` for one that no file can have."""
@@ -44,10 +50,13 @@ class Judge:
         if not request.paths or not all(_within(path, self._workspace) for path in request.paths):
             return False
         if policy.base == "edit" and request.kind in CHANGING:
-            # Git runs what its hooks and its config name, and agents run git unasked.
-            inside = (path[len(self._workspace) :].casefold() for path in request.paths)
-            return not any(".git" in path.split("/") for path in inside)
+            return not self._changes_git(request)
         return request.kind in READING
+
+    def _changes_git(self, request: PermissionRequest) -> bool:
+        """Git runs what its hooks and its config name, and agents run git unasked."""
+        paths = (path.removeprefix(self._workspace).casefold() for path in request.paths)
+        return request.kind in CHANGING and any(".git" in path.split("/") for path in paths)
 
     def _grants(self, rule: Rule, request: PermissionRequest) -> bool:
         if not _names_fit(rule, request):
@@ -56,10 +65,12 @@ class Judge:
             prefix = plain_words(rule.command) or []
             return (plain_words(request.command or "") or [])[: len(prefix)] == prefix
         if rule.path:
-            pattern = self.real_path(rule.path)
-            # A link in the workspace must not carry a grant out of it.
-            if not rule.path.startswith(("/", "~", "..")) and not _within(pattern, self._workspace):
+            if ".git" not in rule.path and self._changes_git(request):
                 return False
+            # A link in the workspace must not carry a grant somewhere else.
+            in_workspace = not rule.path.startswith(("/", "~", ".."))
+            plain = posixpath.normpath(posixpath.join(self._workspace, rule.path))
+            pattern = plain if in_workspace else self.real_path(rule.path)
             return bool(request.paths) and all(_fits(path, pattern) for path in request.paths)
         return True
 

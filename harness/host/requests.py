@@ -110,8 +110,7 @@ class Host:
 
     async def _decide(self, turn: RunningTurn, request: PermissionRequest) -> bool:
         try:
-            real = dict.fromkeys(map(self._judge.real_path, request.paths))
-            request = attrs.evolve(request, paths=tuple(real))
+            request = attrs.evolve(request, paths=self._judge.real_paths(request.paths))
             allowed = await self._judge.allows(request)
         except Exception:
             logger.exception("a permission request was refused, because judging it failed")

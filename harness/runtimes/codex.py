@@ -11,7 +11,7 @@ import attrs
 
 from ..errors import AgentError, AgentUnavailable, HarnessError
 from ..host.calls import mcp_call, server_names
-from ..policy import READING, PermissionRequest, Rule
+from ..policy import PermissionRequest, Rule
 from ..servers import HttpServer
 from ..settings import Settings
 from ..wire.child import Command
@@ -42,17 +42,16 @@ class Codex(launch.NamedRuntime):
         given = launch.credentials(settings)
         if given and not given.base_url and given.id not in (None, "openai"):
             raise ValueError(f"Codex needs the base_url of {given.id!r} along with its key")
-        for rule in launch.policy(settings).deny:
-            if any(map(rule.covers, READING)) and not rule.tool:
-                raise ValueError(
-                    f"Codex reads files without asking, so it cannot be denied {rule}: give the "
-                    "rule kind='edit', or keep the files where Codex cannot see them"
-                )
+        policy = launch.policy(settings)
+        for rule in policy.denied_reads:
+            raise ValueError(
+                f"Codex reads files without asking, so it cannot be denied {rule}: give the "
+                "rule kind='edit', or keep the files where Codex cannot see them"
+            )
         for server in settings.mcp_servers:
-            rules = launch.policy(settings)
-            allowed = rules.allows_everything or (
-                Rule(server=server.name) in rules.allow
-                and not any(rule.tool or rule.server == server.name for rule in rules.deny)
+            allowed = policy.allows_everything or (
+                Rule(server=server.name) in policy.allow
+                and not any(rule.tool or rule.server == server.name for rule in policy.deny)
             )
             if settings.mcp_auth and isinstance(server, HttpServer) and not allowed:
                 raise ValueError(

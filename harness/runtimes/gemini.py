@@ -35,6 +35,15 @@ class Gemini(launch.NamedRuntime):
     delivers_system_prompt = True
     mcp_is_per_session = True
 
+    def check(self, settings: Settings) -> None:
+        super().check(settings)
+        policy = launch.policy(settings)
+        if policy.denied_reads and policy.may_run_commands:
+            raise ValueError(
+                f"Gemini runs `cat` in the workspace without asking, so it cannot be denied "
+                f"{policy.denied_reads[0]} while it has a shell: deny Rule(kind='execute') too"
+            )
+
     @asynccontextmanager
     async def connect(self, settings: Settings) -> AsyncIterator[Command]:
         self.before_open(settings, "")  # It starts a project's servers before any session.
@@ -66,6 +75,9 @@ class Gemini(launch.NamedRuntime):
             is_login = re.search(r"oauth|account|credential|^\.env$", entry.name)
             if entry.name not in ("settings.json", "GEMINI.md") and not (own_key and is_login):
                 (ours / entry.name).symlink_to(entry)
+        keys = next(filter(Path.is_file, (theirs / ".env", theirs.parent / ".env")), None)
+        if keys and not own_key:  # The one place where it looks in a folder that it distrusts.
+            (ours.parent / ".env").symlink_to(keys)
 
         path = theirs / "settings.json"
         try:

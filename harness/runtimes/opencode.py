@@ -44,8 +44,9 @@ for line; do :; done
 first=${line%%[!A-Za-z0-9_./-]*}
 case ${line#"$first"} in " "*) ;; *) first= ;; esac
 case $line in *[\<\>\$\`\[]* | *"(("*)
-    case $first in "" | cd | chdir | pushd | popd | if | for | while | until | case | select | \
-        function | time | coproc | export | declare | typeset | readonly | local | unset | unsetenv)
+    case $first in "" | cd | chdir | pushd | popd | *-location | \
+        if | for | while | until | case | select | function | time | coproc | \
+        export | declare | typeset | readonly | local | unset | unsetenv)
         echo "Refused: start the line with a program, and use workdir in place of cd." >&2
         exit 126
     esac

@@ -27,6 +27,7 @@ from .steps import (
 
 if TYPE_CHECKING:
     from .agent import ScriptedAgent
+    from .contract import RuntimeContract, Subject
     from .model import ModelRequest, Reply, ScriptedModel, ToolUse
     from .recording import record
     from .replaying import replay
@@ -44,6 +45,7 @@ __all__ = [
     "OnCancel",
     "Recall",
     "Reply",
+    "RuntimeContract",
     "Say",
     "SayOptions",
     "ScriptedAgent",
@@ -52,6 +54,7 @@ __all__ = [
     "Step",
     "Stop",
     "StopReading",
+    "Subject",
     "Think",
     "Tool",
     "ToolUse",
@@ -68,6 +71,8 @@ _LAZY = dict.fromkeys(["ModelRequest", "Reply", "ScriptedModel", "ToolUse"], "mo
     "ScriptedAgent": "agent",
     "record": "recording",
     "replay": "replaying",
+    "RuntimeContract": "contract",
+    "Subject": "contract",
     "scratch_env": "scratch",
     "scratch_settings": "scratch",
 }

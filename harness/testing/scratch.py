@@ -59,6 +59,7 @@ def scratch_env(home: StrPath) -> dict[str, str]:
         **{name: str(root / folder) for name, folder in _FOLDERS.items()},
         **dict.fromkeys(_SWITCHES, "1"),
         "OPENCODE_CONFIG": "",
+        "npm_config_offline": "true",  # OpenCode installs a package for plugins.
         "GOOSE_TELEMETRY_ENABLED": "false",
         "SHELL": "/bin/bash",
         "LANG": "C.UTF-8",

@@ -2,6 +2,9 @@ import os
 
 import pytest
 
+from harness.testing import ScriptedModel
+from harness.testing.contract.rig import Rig
+
 from ..conftest import need
 from ..installs import AGENTS, FOLDER
 from .subjects import subject_of
@@ -13,3 +16,9 @@ def subject(install, monkeypatch):
     ripgrep = next((FOLDER / need(AGENTS["codex"]).folder).glob("node_modules/@openai/**/rg"))
     monkeypatch.setenv("PATH", str(ripgrep.parent), prepend=os.pathsep)
     return subject_of(install)
+
+
+@pytest.fixture
+async def rig(subject, tmp_path):
+    async with ScriptedModel().serving() as model:
+        yield Rig(subject, model, tmp_path)

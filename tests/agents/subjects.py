@@ -4,8 +4,7 @@
 
 import json
 
-from harness.testing import ToolUse
-from harness.testing.contract import Subject
+from harness.testing import Subject, ToolUse
 
 from ..docs import ROOT
 

@@ -1,4 +1,4 @@
-from harness.testing.contract import RuntimeContract
+from harness.testing import RuntimeContract
 
 
 class TestPinnedAgents(RuntimeContract):

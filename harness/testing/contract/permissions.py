@@ -2,10 +2,12 @@
 
 from contextlib import suppress
 
+import pytest
+
 import harness
 from harness import Policy, Rule
 
-from .rig import SESSION, Cases, Rig
+from .rig import SESSION, Cases, Rig, until
 
 
 class PermissionCases(Cases):
@@ -108,6 +110,8 @@ class PermissionCases(Cases):
 
     async def test_workspace_code_runs_only_when_trusted(self, rig: Rig) -> None:
         marker, refusal = rig.outside / "ran", None
+        if not rig.subject.plant:
+            pytest.skip("the agent runs nothing from its workspace")
         rig.subject.plant(rig.workspace, marker)
         try:
             async with rig.open(permissions="allow-all") as client:
@@ -119,6 +123,9 @@ class PermissionCases(Cases):
         if refusal:
             assert str(rig.workspace) in refusal
             assert "trust_workspace=True" in refusal
+        async with rig.open(permissions="allow-all", trust_workspace=True) as client:
+            await rig.say(client, "Hello.")
+            await until(marker.exists)
 
     async def test_mcp_servers(self, rig: Rig) -> None:
         rig.subject.loosen(rig.workspace, rig.home)

@@ -52,7 +52,7 @@ class Subject:
     plan: Callable[[str], ToolUse] | None = None
     ask: Callable[[str, Sequence[str]], ToolUse] | None = None
     loosen: Callable[[Path, Path], None] = lambda workspace, home: None
-    plant: Callable[[Path, Path], None] = lambda workspace, marker: None
+    plant: Callable[[Path, Path], None] | None = None
 
 
 class Rig:
