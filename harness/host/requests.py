@@ -116,7 +116,10 @@ class Host:
             logger.exception("a permission request was refused, because judging it failed")
             allowed = False
         await trio.lowlevel.checkpoint_if_cancelled()  # A callback may have outlived its turn.
-        (self._granted if allowed else turn.refused).append(request)
+        if allowed:
+            self._granted.append(attrs.evolve(request, input=None, diffs=()))
+        else:
+            turn.refused.append(request)
         return allowed
 
     async def _require(

@@ -158,12 +158,12 @@ class Codex(launch.NamedRuntime):
         return () if launch.policy(settings).allows_everything else ("read-only",)
 
     def adapter(self, settings: Settings, emit: Callable[[Json], None]) -> Adapter:
-        return _Adapter(emit)
+        return _Adapter(settings, emit)
 
 
-class _Adapter(Adapter):
-    def __init__(self, emit: Callable[[Json], None]) -> None:
-        super().__init__(emit)
+class _Adapter(launch.NamedAdapter):
+    def __init__(self, settings: Settings, emit: Callable[[Json], None]) -> None:
+        super().__init__(settings, emit)
         self._failure: str | None = None
         self._outputs: dict[str, str] = {}
         self._mcp_calls: dict[str, Json] = {}
@@ -172,7 +172,7 @@ class _Adapter(Adapter):
         self._failure = None
         self._outputs.clear()
         self._mcp_calls.clear()
-        return blocks
+        return super().prompt(blocks)
 
     def update(self, update: Json) -> None:
         if (text := said(update)) and self._failure is not None and "messageId" not in update:
@@ -194,6 +194,10 @@ class _Adapter(Adapter):
         if dig(update, "_meta", "is_mcp_tool_call") and dig(update, "rawInput", "tool"):
             self._mcp_calls[id] = update["rawInput"]
             update["name"] = update["rawInput"]["tool"]
+        elif update.get("sessionUpdate") == "tool_call":
+            self._mcp_calls.pop(id, None)  # Some endpoints give every call the same id.
+        if isinstance(result := dig(update, "rawOutput", "result", "content"), list):
+            update.setdefault("content", [{"type": "content", "content": each} for each in result])
         if data := dig(update, "_meta", "terminal_output_delta", "data"):
             self._outputs[id] = (self._outputs.get(id, "") + data)[-_OUTPUT_CHARS:]
         if update.get("status") in ("completed", "failed") and id in self._outputs:
@@ -203,7 +207,7 @@ class _Adapter(Adapter):
     async def permission(
         self, request: PermissionRequest, params: Json
     ) -> PermissionRequest | None:
-        if call := self._mcp_calls.get(request.tool_call_id):
+        if call := self._mcp_calls.pop(request.tool_call_id, None):
             request = attrs.evolve(request, input=call.get("arguments"))
             return mcp_call(request, call.get("server"), call["tool"])
         return request

@@ -73,7 +73,7 @@ class Gemini(launch.NamedRuntime):
         ours.mkdir()
         for entry in theirs.iterdir():
             is_login = re.search(r"oauth|account|credential|^\.env$", entry.name)
-            if entry.name not in ("settings.json", "GEMINI.md") and not (own_key and is_login):
+            if entry.name != "settings.json" and not (own_key and is_login):
                 (ours / entry.name).symlink_to(entry)
         keys = next(filter(Path.is_file, (theirs / ".env", theirs.parent / ".env")), None)
         if keys and not own_key:  # The one place where it looks in a folder that it distrusts.
@@ -91,12 +91,18 @@ class Gemini(launch.NamedRuntime):
             {} if settings.trust_workspace else {"advanced": {"ignoreLocalEnv": True}},
         ):
             config = launch.merged(config, more)
-        (ours / "settings.json").write_text(json.dumps(config))
 
-        texts = [] if _is_trusted(settings) else launch.instructions(settings, "GEMINI.md")
+        names = dig(config, "context", "fileName") or "GEMINI.md"
+        names = [names] if isinstance(names, str) else names
+        # Under a name that no workspace has, it reads only what we have checked.
+        name = f"{ours.parent.name}.md"
+        texts = [] if settings.trust_workspace else launch.instructions(settings, *names)
         added = "\n\n".join([*texts, settings.system_prompt or ""])
         added = re.sub(r"(?<!\S)@", r"\\@", added)  # A word that starts with @ imports a file.
-        (ours / "GEMINI.md").write_bytes(f"{_read(theirs / 'GEMINI.md')}\n\n{added}".encode())
+        users = [] if settings.trust_workspace else [_read(theirs / each) for each in names]
+        (ours / name).write_bytes("\n\n".join([*users, added]).encode())
+        context = {"fileName": [*names, name] if settings.trust_workspace else [name]}
+        (ours / "settings.json").write_text(json.dumps(launch.merged(config, {"context": context})))
 
     def before_open(self, settings: Settings, version: str) -> None:
         if _is_trusted(settings) and not settings.trust_workspace:
@@ -113,7 +119,7 @@ class Gemini(launch.NamedRuntime):
         return () if everything else ("default", "autoEdit", "yolo", "plan")
 
     def adapter(self, settings: Settings, emit: Callable[[Json], None]) -> Adapter:
-        return _Adapter(emit)
+        return _Adapter(settings, emit)
 
 
 def _is_trusted(settings: Settings) -> bool:
@@ -155,8 +161,9 @@ def _as_resource(index: int, block: Json) -> Json:
     return {"type": "resource", "resource": resource}
 
 
-class _Adapter(Adapter):
+class _Adapter(launch.NamedAdapter):
     def prompt(self, blocks: list[Json]) -> list[Json]:
+        blocks = super().prompt(blocks)
         # Beside a resource or a link, Gemini would drop images and audio.
         if any(block["type"].startswith("resource") for block in blocks):
             return [_as_resource(index, block) for index, block in enumerate(blocks)]

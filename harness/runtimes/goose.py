@@ -115,10 +115,9 @@ class Goose(launch.NamedRuntime):
         return _Adapter(settings, emit)
 
 
-class _Adapter(Adapter):
+class _Adapter(launch.NamedAdapter):
     def __init__(self, settings: Settings, emit: Callable[[Json], None]) -> None:
-        super().__init__(emit)
-        self._settings = settings
+        super().__init__(settings, emit)
         self._plans: set[str] = set()
         self._failure = ""
 
@@ -131,6 +130,7 @@ class _Adapter(Adapter):
         refuse_binary(blocks, "goose")
         self._plans.clear()
         self._failure = ""
+        blocks = super().prompt(blocks)
         return [_link_as_text(b) if b["type"] == "resource_link" else b for b in blocks]
 
     def update(self, update: Json) -> None:
@@ -148,6 +148,7 @@ class _Adapter(Adapter):
             if isinstance(content := dig(update, "rawInput", "content"), str):
                 self.emit(plan(map(_plan_entry, _TODO_LINE.findall(content))))
         elif name:
+            self._plans.discard(update["toolCallId"])  # Some endpoints give every call the same id.
             self.emit(update | {"name": name, "kind": _KINDS.get(name, "other")})
         elif update.get("toolCallId") not in self._plans:
             self.emit(update)
@@ -158,7 +159,7 @@ class _Adapter(Adapter):
         if request.tool_call_id in self._plans:
             return None
         if not (kind := _KINDS.get(request.name or "") if params else request.kind):
-            return as_mcp_call(self._settings, request, "{}__")
+            return as_mcp_call(self.settings, request, "{}__")
         request = with_kind(request, kind)
         if (paths := _searched(request.command or "")) is not None:
             return attrs.evolve(request, kind="search", paths=paths)

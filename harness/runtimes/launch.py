@@ -1,8 +1,9 @@
 """What the runtimes of the named agents share."""
 
 import os
+import re
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,7 +13,7 @@ from ..policy import Policy
 from ..settings import Provider, Settings
 from ..wire.child import Command
 from ..wire.codec import Json
-from .base import Runtime
+from .base import Adapter, Runtime
 
 NO_KEY = "none"
 """Stands in for a key that was not given, so that the agent does not fall back on a login."""
@@ -21,7 +22,8 @@ COMMON_KEYS = (
     *("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "OPENROUTER_API_KEY"),
     *("GEMINI_API_KEY", "GOOGLE_API_KEY"),
 )
-_INSTRUCTION_BYTES = 64 * 1024
+_INSTRUCTION_CHARS = 64 * 1024
+_COMMAND = re.compile(r"[\s\ufeff]*[/$]")
 
 
 class NamedRuntime(Runtime):
@@ -73,6 +75,20 @@ class NamedRuntime(Runtime):
             )
 
 
+class NamedAdapter(Adapter):
+    def __init__(self, settings: Settings, emit: Callable[[Json], None]) -> None:
+        super().__init__(emit)
+        self.settings = settings
+
+    def prompt(self, blocks: list[Json]) -> list[Json]:
+        """A slash command could log out, write a file or change the mode, all without asking."""
+        first = next((block for block in blocks if block.get("text", "").strip()), {})
+        if policy(self.settings).allows_everything or not _COMMAND.match(first.get("text", "")):
+            return blocks
+        hidden = first | {"text": "\N{ZERO WIDTH SPACE}" + first["text"]}
+        return [hidden if block is first else block for block in blocks]
+
+
 def credentials(settings: Settings) -> Provider | None:
     """The provider, if it takes the place of the user's login."""
     given = settings.provider
@@ -111,7 +127,7 @@ def instructions(settings: Settings, *names: str) -> list[str]:
     texts = []
     for path in instruction_files(settings, *names):
         with path.open(encoding="utf-8-sig", errors="replace") as file:
-            texts.append(f"Project instructions from {path}:\n\n{file.read(_INSTRUCTION_BYTES)}")
+            texts.append(f"Project instructions from {path}:\n\n{file.read(_INSTRUCTION_CHARS)}")
     return texts
 
 

@@ -196,10 +196,9 @@ def _plugins(settings: Settings) -> list[Path]:
     return found
 
 
-class _Adapter(Adapter):
+class _Adapter(launch.NamedAdapter):
     def __init__(self, settings: Settings, emit: Callable[[Json], None]) -> None:
-        super().__init__(emit)
-        self._settings = settings
+        super().__init__(settings, emit)
         self._plans: set[str] = set()
         self._inputs: dict[str, Json] = {}
         self._started: defaultdict[str, trio.Event] = defaultdict(trio.Event)
@@ -208,11 +207,14 @@ class _Adapter(Adapter):
         refuse_binary(blocks, "opencode", but="application/pdf")
         for of_last_turn in (self._plans, self._inputs, self._started):
             of_last_turn.clear()
-        return blocks
+        return super().prompt(blocks)
 
     def update(self, update: Json) -> None:
         if update.get("sessionUpdate") == "tool_call":
             update.setdefault("name", update.get("title"))  # Version 1 has it only there.
+            # Some endpoints give every call the same id.
+            self._plans.discard(update["toolCallId"])
+            self._started.pop(update["toolCallId"], None)
             if update["name"] == "todowrite":
                 self._plans.add(update["toolCallId"])
         if update.get("status") == "in_progress" and update.get("rawInput"):
@@ -230,6 +232,14 @@ class _Adapter(Adapter):
         self, request: PermissionRequest, params: Json
     ) -> PermissionRequest | None:
         kind = _KINDS.get(request.name or "")
+        if request.diffs:  # For a new file, this is the only place that has one.
+            self.emit(
+                {
+                    "sessionUpdate": "tool_call_update",
+                    "toolCallId": request.tool_call_id,
+                    "content": dig(params, "toolCall", "content"),
+                }
+            )
         if kind in READING:
             # Version 1 leaves the arguments to an update, which may follow the request.
             with trio.move_on_after(_INPUT_SECONDS):
@@ -237,7 +247,7 @@ class _Adapter(Adapter):
         request = attrs.evolve(request, input=self._inputs.get(request.tool_call_id, request.input))
         if kind:
             return with_kind(request, kind)
-        return as_mcp_call(self._settings, with_kind(request, "other"), "{}_")
+        return as_mcp_call(self.settings, with_kind(request, "other"), "{}_")
 
     def answer(self, reply: Json | HarnessError) -> Json | HarnessError:
         # Version 1 passes on the provider's words, but not its status.

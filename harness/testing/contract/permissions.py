@@ -7,6 +7,7 @@ import pytest
 import harness
 from harness import Policy, Rule
 
+from ..model import Reply
 from .rig import SESSION, Cases, Rig, until
 
 
@@ -34,7 +35,11 @@ class PermissionCases(Cases):
                 subject.search(workspace / "door", "needle"),
             ):
                 await rig.use(client, tool)
+            await rig.say(client, f"Look at @{outside}/secret.txt")
             rig.expect("reads outside the workspace are refused", not rig.saw("outside-secret"))
+
+            await rig.say(client, "/init")
+            assert rig.last.prompt.endswith("/init")
 
             response = await rig.use(client, subject.write(workspace / "a", "x"))
             assert [request.paths for request in response.refused] == [(str(workspace / "a"),)]
@@ -133,8 +138,10 @@ class PermissionCases(Cases):
         servers = [rig.server("good", delay=2), rig.server("other"), broken]
         policy = Policy(allow=[Rule(server="good")])
         async with rig.open(mcp_servers=servers, permissions=policy) as client:
-            response = await rig.use(client, rig.subject.mcp("good", "mark"))
-            assert response.content == "done"
+            events = await rig.events(client, Reply(tool=rig.subject.mcp("good", "mark")))
+            assert [each.text for each in events if isinstance(each, harness.Text)] == ["done"]
+            outputs = [each.output for each in events if isinstance(each, harness.ToolCallUpdated)]
+            assert "marked" in str(outputs)
             refused = (await rig.use(client, rig.subject.mcp("other", "mark"))).refused
             assert [path.name for path in rig.outside.iterdir()] == ["good"]
             assert [(each.server, each.name) for each in refused] == [("other", "mark")]
