@@ -21,7 +21,7 @@ from ..wire.rpc import INVALID_PARAMS, METHOD_NOT_FOUND, RequestError
 from . import calls, files
 from .environment import environment
 from .judge import Judge
-from .terminals import Terminal
+from .terminals import Terminal, output_updates
 from .turn import RunningTurn, SessionOwner
 
 T = TypeVar("T")
@@ -179,26 +179,19 @@ class Host:
             raise RequestError(INVALID_PARAMS, "Invalid params: no such terminal")
         match method:
             case "terminal/output":
-                return terminal.output()
+                result = terminal.output()
+                for update in output_updates(turn.tool_calls.values(), id, result["output"]):
+                    self._emit(update)
+                return result
             case "terminal/wait_for_exit":
                 return await terminal.wait()
             case "terminal/kill":
                 terminal.scope.cancel()
             case "terminal/release":
                 self._terminals.pop(id).scope.cancel()
-                self._report_output(turn, id, terminal.output()["output"])
             case _:
                 raise RequestError(METHOD_NOT_FOUND, "Method not found")
         return {}
-
-    def _report_output(self, turn: RunningTurn, terminal_id: str, text: str) -> None:
-        """The agent only points at the terminal, since we have what it printed."""
-        content = [{"type": "content", "content": {"type": "text", "text": text}}]
-        for id, call in list(turn.tool_calls.items()):
-            if any(item.terminal_id == terminal_id for item in call.content or ()):
-                self._emit(
-                    {"sessionUpdate": "tool_call_update", "toolCallId": id, "content": content}
-                )
 
     async def _question(self, asked: messages.Elicitation) -> Json:
         assert self._settings.on_question

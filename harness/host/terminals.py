@@ -1,6 +1,7 @@
 """Runs a command for an agent that leaves that to its client."""
 
 import signal
+from collections.abc import Iterable
 
 import trio
 
@@ -8,6 +9,7 @@ from ..errors import ConnectionLost, HarnessError
 from ..limits import MIB
 from ..wire.child import Command, open_child
 from ..wire.codec import Json
+from ..wire.messages import ToolCall
 
 
 class Terminal:
@@ -53,3 +55,13 @@ class Terminal:
         if len(self._output) > self._limit:
             del self._output[: -self._limit]
             self._truncated = True
+
+
+def output_updates(calls: Iterable[ToolCall], terminal_id: str, text: str) -> list[Json]:
+    """Gives a terminal's output to the calls that show it, which only point at the terminal."""
+    content = [{"type": "content", "content": {"type": "text", "text": text}}]
+    return [
+        {"sessionUpdate": "tool_call_update", "toolCallId": call.tool_call_id, "content": content}
+        for call in calls
+        if any(item.terminal_id == terminal_id for item in call.content or ())
+    ]

@@ -73,7 +73,7 @@ class Gemini(launch.NamedRuntime):
         ours.mkdir()
         for entry in theirs.iterdir():
             is_login = re.search(r"oauth|account|credential|^\.env$", entry.name)
-            if entry.name != "settings.json" and not (own_key and is_login):
+            if entry.name not in ("settings.json", "GEMINI.md") and not (own_key and is_login):
                 (ours / entry.name).symlink_to(entry)
         keys = next(filter(Path.is_file, (theirs / ".env", theirs.parent / ".env")), None)
         if keys and not own_key:  # The one place where it looks in a folder that it distrusts.
@@ -91,18 +91,12 @@ class Gemini(launch.NamedRuntime):
             {} if settings.trust_workspace else {"advanced": {"ignoreLocalEnv": True}},
         ):
             config = launch.merged(config, more)
+        (ours / "settings.json").write_text(json.dumps(config))
 
-        names = dig(config, "context", "fileName") or "GEMINI.md"
-        names = [names] if isinstance(names, str) else names
-        # Under a name that no workspace has, it reads only what we have checked.
-        name = f"{ours.parent.name}.md"
-        texts = [] if settings.trust_workspace else launch.instructions(settings, *names)
+        texts = [] if _is_trusted(settings) else launch.instructions(settings, "GEMINI.md")
         added = "\n\n".join([*texts, settings.system_prompt or ""])
         added = re.sub(r"(?<!\S)@", r"\\@", added)  # A word that starts with @ imports a file.
-        users = [] if settings.trust_workspace else [_read(theirs / each) for each in names]
-        (ours / name).write_bytes("\n\n".join([*users, added]).encode())
-        context = {"fileName": [*names, name] if settings.trust_workspace else [name]}
-        (ours / "settings.json").write_text(json.dumps(launch.merged(config, {"context": context})))
+        (ours / "GEMINI.md").write_bytes(f"{_read(theirs / 'GEMINI.md')}\n\n{added}".encode())
 
     def before_open(self, settings: Settings, version: str) -> None:
         if _is_trusted(settings) and not settings.trust_workspace:
@@ -110,6 +104,12 @@ class Gemini(launch.NamedRuntime):
             found = [settings.workspace / ".gemini" / name for name in names]
             found += [folder / ".gemini/.env" for folder in launch.project_folders(settings)]
             self.refuse_workspace_code(filter(Path.exists, found), "do without MCP servers, ")
+            checked = launch.instruction_files(settings, "GEMINI.md")
+            for path in (folder / "GEMINI.md" for folder in launch.project_folders(settings)):
+                if path.is_file() and path not in checked:
+                    raise AgentUnavailable(
+                        f"{path} links out of the project: remove it, or set trust_workspace=True"
+                    )
 
     def provider(self, settings: Settings) -> str | None:
         return None if launch.has_endpoint(settings) else "google"
@@ -189,6 +189,7 @@ class _Adapter(launch.NamedAdapter):
             return mcp_call(request, mcp.get("server_name"), mcp.get("tool_name"))
         if request.name == "run_shell_command":
             return attrs.evolve(request, command=request.title)
+        request = self.with_linked_instructions(request, "GEMINI.md")
         if request.name in _SEARCHES:  # It tells no path, but keeps these inside the workspace.
             return attrs.evolve(request, kind="search", paths=request.paths or (".",))
         return attrs.evolve(request, kind="fetch") if request.kind == "search" else request

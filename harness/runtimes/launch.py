@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
+import attrs
+
 from ..errors import AgentUnavailable
 from ..host.environment import environment
-from ..policy import Policy
+from ..policy import PermissionRequest, Policy
 from ..settings import Provider, Settings
 from ..wire.child import Command
 from ..wire.codec import Json
@@ -87,6 +89,21 @@ class NamedAdapter(Adapter):
             return blocks
         hidden = first | {"text": "\N{ZERO WIDTH SPACE}" + first["text"]}
         return [hidden if block is first else block for block in blocks]
+
+    def with_linked_instructions(
+        self, request: PermissionRequest, *names: str
+    ) -> PermissionRequest:
+        """The agent reads the instruction files above a path along with it, links included."""
+        workspace = self.settings.workspace
+        links: list[str] = []
+        for path in () if self.settings.trust_workspace else request.paths:
+            for folder in (workspace / path / "_").parents:
+                if workspace in folder.parents:
+                    links += filter(os.path.islink, (os.path.join(folder, name) for name in names))
+        outside = [
+            link for link in links if not Path(os.path.realpath(link)).is_relative_to(workspace)
+        ]
+        return attrs.evolve(request, paths=(*request.paths, *outside))
 
 
 def credentials(settings: Settings) -> Provider | None:

@@ -245,6 +245,9 @@ class _Adapter(launch.NamedAdapter):
             with trio.move_on_after(_INPUT_SECONDS):
                 await self._started[request.tool_call_id].wait()
         request = attrs.evolve(request, input=self._inputs.get(request.tool_call_id, request.input))
+        if kind == "read":
+            names = ("AGENTS.md", "CLAUDE.md", "CONTEXT.md")
+            return self.with_linked_instructions(with_kind(request, kind), *names)
         if kind:
             return with_kind(request, kind)
         return as_mcp_call(self.settings, with_kind(request, "other"), "{}_")

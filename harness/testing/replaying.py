@@ -12,8 +12,10 @@ import trio.testing
 
 from .. import ConnectionLost, Runtime, Settings, checks, runtimes
 from ..groups import open_service_nursery
+from ..host.terminals import output_updates
 from ..secrets import Secrets
 from ..settings import StrPath
+from ..wire import messages
 from ..wire.codec import Json, Lines
 from ..wire.rpc import INVALID_PARAMS
 from . import tape
@@ -228,6 +230,8 @@ class _Player:
         if step.kind == "client":
             if (id := self._request_ids.get(repr(step.body.get("id")))) is not None:
                 await self._replies[id].wait()
+            elif "output" in (step.body.get("result") or ()):
+                self._show_terminal_output(step)
         else:
             if self._process.replay.paced and step.time > self._time:
                 await trio.sleep(step.time - self._time)
@@ -237,6 +241,20 @@ class _Player:
                 # Those would have the client really write files and run commands.
                 self._process.emit("agent", self._translated(step))
         self._time = step.time
+
+    def _show_terminal_output(self, answer: tape.Entry) -> None:
+        """No command runs now, so the agent's side gives what the client's terminal gave then."""
+        sent = [step.body for step in self._exchange.steps if step.kind == "agent"]
+        updates = (body.get("params", {}).get("update", {}) for body in sent)
+        calls = [messages.read(each, messages.ToolCall) for each in updates if "toolCallId" in each]
+        for body in sent:
+            if body.get("method") == "terminal/output" and body.get("id") == answer.body.get("id"):
+                session, terminal = body["params"]["sessionId"], body["params"]["terminalId"]
+                for update in output_updates(calls, terminal, answer.body["result"]["output"]):
+                    params = {"sessionId": self._sessions.get(session, session), "update": update}
+                    self._process.emit(
+                        "agent", {"jsonrpc": "2.0", "method": "session/update", "params": params}
+                    )
 
     def _translated(self, step: tape.Entry) -> Json:
         message: Json = {name: copy.copy(part) for name, part in step.body.items()}
