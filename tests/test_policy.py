@@ -152,7 +152,7 @@ async def test_the_applications_tools_are_allowed_and_cannot_be_imitated(workspa
         request = harness.PermissionRequest(
             session=None, principal=None, tool_call_id="1", title="app_look_up", name=name
         )
-        return await Judge(settings).allows(as_mcp_call(settings, request, "{}_"))
+        return await Judge(settings).allows(as_mcp_call(settings, request, "{}_".format))
 
     assert await allows("app_look_up", "other")
     assert not await allows("app_look_up", permissions=Policy(deny=[Rule(tool="look_up")]))

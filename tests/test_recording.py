@@ -287,7 +287,8 @@ def test_a_real_agent_replays_with_the_same_events(
     workspace = real_agent_settings.workspace
 
     def run_touch(request):
-        line = f"touch {workspace}/made"
+        # goose cuts a long title short, and half a path is not known for one.
+        line = f"touch {'-m ' * 20}{workspace}/made"
         if "exec_command" in request.tools:
             unboxed = {"sandbox_permissions": "require_escalated", "justification": "To test."}
             return Reply(tool=ToolUse("exec_command", {"cmd": line, **unboxed}))

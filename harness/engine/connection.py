@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import trio
 
-from ..errors import AgentUnavailable, HarnessError, LimitExceeded, UnsupportedOperation
+from ..errors import AgentError, AgentUnavailable, HarnessError, LimitExceeded, UnsupportedOperation
 from ..events import Completed, Failed, StopReason
 from ..host.requests import Host
 from ..host.turn import SessionOwner
@@ -115,7 +115,11 @@ class AgentConnection:
             self.updates.begin(replay_to, replaying=True)
         try:
             await self.process.request(method, params, on_result)
-            await self._services.runtime.after_open(self._services.settings, self)
+            if self._adapter:
+                await self._adapter.set_up(self, params)
+        except AgentError as error:
+            self.hang_up()
+            raise self._services.runtime.explain(error) from None
         except BaseException:
             self.hang_up()
             raise
@@ -208,6 +212,8 @@ class AgentConnection:
                 self._end_commands(turn)
             return turn.release()
         self.updates.finish()
+        if isinstance(reply, AgentError):
+            reply = self._services.runtime.explain(reply)
         if isinstance(reply, HarnessError):
             return turn.fail(reply)
         self.has_context = True

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import attrs
 
@@ -51,16 +51,18 @@ def with_kind(request: PermissionRequest, kind: str) -> PermissionRequest:
     )
 
 
-def as_mcp_call(settings: Settings, request: PermissionRequest, prefix: str) -> PermissionRequest:
-    """The request with its `server`, if its name is `prefix.format(server)` and then a tool's.
+def as_mcp_call(
+    settings: Settings, request: PermissionRequest, prefix: Callable[[str], str]
+) -> PermissionRequest:
+    """The request with its `server`, if its name is `prefix(server)` and then a tool's.
 
     A name that two servers could have given belongs to neither.
     """
     name = request.name or ""
-    owners = [each for each in server_names(settings) if name.startswith(prefix.format(each))]
+    owners = [each for each in server_names(settings) if name.startswith(prefix(each))]
     if not owners:
         return request
-    tool = name.removeprefix(prefix.format(owners[0]))
+    tool = name.removeprefix(prefix(owners[0]))
     # A server in the user's own agent config could be named "app_x", and so pass for ours.
     ours = [getattr(function, "__name__", None) for function in settings.tools]
     if len(owners) > 1 or (ours and owners == [TOOLS_SERVER] and tool not in ours):

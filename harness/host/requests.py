@@ -93,7 +93,9 @@ class Host:
         asked = _read(params, messages.Permission)
         known = turn.tool_calls.get(asked.tool_call.tool_call_id)
         call = known.merged(asked.tool_call) if known else asked.tool_call
-        request = calls.as_mcp_call(self._settings, calls.describe(call, self._owner), "mcp__{}__")
+        request = calls.as_mcp_call(
+            self._settings, calls.describe(call, self._owner), "mcp__{}__".format
+        )
         # Never "always": the agent would stop asking, and may keep that in the user's config.
         options = {option.kind: option.option_id for option in reversed(asked.options)}
         refined = await self._refine(request, params) if self._refine else request

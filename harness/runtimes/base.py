@@ -7,7 +7,7 @@ from typing import Protocol, TypeAlias
 
 import trio
 
-from ..errors import HarnessError
+from ..errors import AgentError, HarnessError
 from ..policy import PermissionRequest
 from ..secrets import Secrets
 from ..settings import Settings
@@ -17,6 +17,17 @@ from ..wire.link import Link, Transport
 
 Endpoint: TypeAlias = Command | Transport | trio.abc.Stream
 """A child process to start, a transport of whole messages, or a stream of JSON lines."""
+
+
+class AgentSession(Protocol):
+    """A session that has just been created, loaded or resumed."""
+
+    @property
+    def version(self) -> str:
+        """The agent's version, or "" if it does not say."""
+
+    async def request(self, method: str, params: Json) -> Json:
+        """Call the agent, with the session's id added. Raises `AgentError` if it refuses."""
 
 
 class Adapter:
@@ -31,6 +42,9 @@ class Adapter:
 
     def opened(self, result: Json) -> None:
         """The session was created, loaded or resumed, with this answer."""
+
+    async def set_up(self, session: AgentSession, params: Json) -> None:
+        """Follow the call that opened the session, which had these `params`, with others."""
 
     def prompt(self, blocks: list[Json]) -> list[Json]:
         """A prompt is about to be sent. Returns its content blocks."""
@@ -56,17 +70,6 @@ class Adapter:
     def answer(self, reply: Json | HarnessError) -> Json | HarnessError:
         """The prompt was answered. Returns the result or error that ends the turn."""
         return reply
-
-
-class AgentSession(Protocol):
-    """A session that has just been created, loaded or resumed."""
-
-    @property
-    def version(self) -> str:
-        """The agent's version, or "" if it does not say."""
-
-    async def request(self, method: str, params: Json) -> Json:
-        """Call the agent, with the session's id added. Raises `AgentError` if it refuses."""
 
 
 class Runtime(abc.ABC):
@@ -116,8 +119,9 @@ class Runtime(abc.ABC):
         """The parameters with which a session is created, loaded, resumed or forked."""
         return params
 
-    async def after_open(self, settings: Settings, session: AgentSession) -> None:  # noqa: B027
-        """Finish setting up a session, each time that it is opened on a process."""
+    def explain(self, error: AgentError) -> AgentError:
+        """The error that stands for the agent's refusal of a session or a prompt."""
+        return error
 
     def is_transient(self, error: HarnessError) -> bool:
         """Whether opening a session, which failed with this, is worth trying again for a while."""

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import attrs
 
-from ..errors import AgentError, AgentUnavailable, AuthRequired, HarnessError
+from ..errors import AgentError, AgentUnavailable, AuthRequired
 from ..host.calls import mcp_call
 from ..policy import PermissionRequest
 from ..settings import Settings
@@ -111,6 +111,10 @@ class Gemini(launch.NamedRuntime):
                         f"{path} links out of the project: remove it, or set trust_workspace=True"
                     )
 
+    def explain(self, error: AgentError) -> AgentError:
+        refused = "API_KEY_INVALID" in str(error)  # Google's status for it is 400.
+        return AuthRequired(str(error), error.code, error.data) if refused else error
+
     def provider(self, settings: Settings) -> str | None:
         return None if launch.has_endpoint(settings) else "google"
 
@@ -193,8 +197,3 @@ class _Adapter(launch.NamedAdapter):
         if request.name in _SEARCHES:  # It tells no path, but keeps these inside the workspace.
             return attrs.evolve(request, kind="search", paths=request.paths or (".",))
         return attrs.evolve(request, kind="fetch") if request.kind == "search" else request
-
-    def answer(self, reply: Json | HarnessError) -> Json | HarnessError:
-        if isinstance(reply, AgentError) and "API_KEY_INVALID" in str(reply):  # Sent as a 400.
-            return AuthRequired(str(reply), reply.code, reply.data)
-        return reply

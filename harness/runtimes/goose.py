@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import attrs
 
-from ..errors import AgentError, AgentUnavailable, HarnessError
+from ..errors import AgentError, AgentUnavailable, AuthRequired, HarnessError
 from ..host.calls import as_mcp_call, server_names, with_kind
 from ..policy import PermissionRequest, plain_words
 from ..settings import Settings
@@ -19,6 +19,9 @@ from .base import Adapter, AgentSession
 from .updates import dig, notice, plan, refuse_binary, said
 
 _KINDS = {"read": "read", "tree": "search", "write": "edit", "edit": "edit", "shell": "execute"}
+# Among its other extensions is a subagent that never asks.
+_EXTENSIONS = [{"type": "builtin", "name": "developer"}, {"type": "platform", "name": "todo"}]
+_SESSION = "_goose/unstable/session"
 _TODO = "todo__todo_write"
 _TODO_LINE = re.compile(r"^\s*[-*] \[(.)\] +(.+)", re.MULTILINE)
 _FAILURE = re.compile(
@@ -95,18 +98,19 @@ class Goose(launch.NamedRuntime):
                 )
 
     def session_params(self, settings: Settings, params: Json) -> Json:
-        # Among the other extensions is a subagent that never asks. This list replaces `mcpServers`.
-        extensions = [
-            {"type": "builtin", "name": "developer"},
-            {"type": "platform", "name": "todo"},
+        # This list replaces `mcpServers` in session/new, and takes no server with variables.
+        plain = [
+            {"type": "mcp", "server": each} for each in params["mcpServers"] if not each.get("env")
         ]
-        extensions += [{"type": "mcp", "server": server} for server in params["mcpServers"]]
-        return params | {"_meta": {"enabledExtensions": extensions}}
+        return params | {"_meta": {"enabledExtensions": [*_EXTENSIONS, *plain]}}
 
-    async def after_open(self, settings: Settings, session: AgentSession) -> None:
-        if settings.system_prompt:
-            params = {"mode": "append", "key": "acp-harness", "text": settings.system_prompt}
-            await session.request("_goose/unstable/session/system-prompt/set", params)
+    def explain(self, error: AgentError) -> AgentError:
+        if not isinstance(error.data, str):
+            return error
+        if re.search("Provider not set|not found: GOOSE_PROVIDER", error.data):
+            advice = "goose has no provider with a key: run `goose configure`, or give a Provider"
+            return AuthRequired(advice, error.code, error.data)
+        return type(error)(f"{error}: {error.data}", error.code, error.data)
 
     def modes(self, settings: Settings) -> Sequence[str]:
         return () if launch.policy(settings).allows_everything else ("approve", "chat")
@@ -125,6 +129,20 @@ class _Adapter(launch.NamedAdapter):
         for each in dig(result, "_meta", "extensionResults") or ():
             if not each.get("success"):
                 self.emit(notice(f"MCP server {each.get('name')} failed: {each.get('error')}"))
+
+    async def set_up(self, session: AgentSession, params: Json) -> None:
+        if "sessionId" in params:
+            # A stored conversation brings back the extensions that it had.
+            wanted = [each["name"] for each in (*_EXTENSIONS, *params["mcpServers"])]
+            for each in (await session.request(f"{_SESSION}/extensions/list", {}))["extensions"]:
+                if each["extension"].get("server", each["extension"])["name"] not in wanted:
+                    key = {"extensionKey": each["extensionKey"]}
+                    await session.request(f"{_SESSION}/extensions/remove", key)
+        elif rest := [each for each in params["mcpServers"] if each.get("env")]:
+            self.opened(await session.request("session/load", params | {"mcpServers": rest}))
+        if text := self.settings.system_prompt:
+            addition = {"mode": "append", "key": "acp-harness", "text": text}
+            await session.request(f"{_SESSION}/system-prompt/set", addition)
 
     def prompt(self, blocks: list[Json]) -> list[Json]:
         refuse_binary(blocks, "goose")
@@ -159,7 +177,7 @@ class _Adapter(launch.NamedAdapter):
         if request.tool_call_id in self._plans:
             return None
         if not (kind := _KINDS.get(request.name or "") if params else request.kind):
-            return as_mcp_call(self.settings, request, "{}__")
+            return as_mcp_call(self.settings, request, lambda server: f"{server.lower()}__")
         request = with_kind(request, kind)
         if (paths := _searched(request.command or "")) is not None:
             return attrs.evolve(request, kind="search", paths=paths)

@@ -102,10 +102,11 @@ class OpenCode(launch.NamedRuntime):
         if not settings.trust_workspace and not re.match(r"[2-9]\.", version):
             self.refuse_workspace_code(_plugins(settings), "use OpenCode 2, ")
 
-    async def after_open(self, settings: Settings, session: AgentSession) -> None:
-        # Version 2 offers a server's tools a moment after it answers, and sends no sign of it.
-        if (settings.mcp_servers or settings.tools) and not session.version.startswith("1."):
-            await trio.sleep(_MCP_SETTLE_SECONDS)
+    def explain(self, error: AgentError) -> AgentError:
+        # Version 1 passes on the provider's words, but not its status.
+        if dig(error.data, "errorName") == "APIError" and _REFUSED_KEY.search(str(error)):
+            return AuthRequired(str(error), error.code, error.data)
+        return error
 
     def is_transient(self, error: HarnessError) -> bool:
         # Processes that start together race to set up the database.
@@ -203,6 +204,11 @@ class _Adapter(launch.NamedAdapter):
         self._inputs: dict[str, Json] = {}
         self._started: defaultdict[str, trio.Event] = defaultdict(trio.Event)
 
+    async def set_up(self, session: AgentSession, params: Json) -> None:
+        # Version 2 offers a server's tools a moment after it answers, and sends no sign of it.
+        if params["mcpServers"] and not session.version.startswith("1."):
+            await trio.sleep(_MCP_SETTLE_SECONDS)
+
     def prompt(self, blocks: list[Json]) -> list[Json]:
         refuse_binary(blocks, "opencode", but="application/pdf")
         for of_last_turn in (self._plans, self._inputs, self._started):
@@ -250,11 +256,4 @@ class _Adapter(launch.NamedAdapter):
             return self.with_linked_instructions(with_kind(request, kind), *names)
         if kind:
             return with_kind(request, kind)
-        return as_mcp_call(self.settings, with_kind(request, "other"), "{}_")
-
-    def answer(self, reply: Json | HarnessError) -> Json | HarnessError:
-        # Version 1 passes on the provider's words, but not its status.
-        from_provider = isinstance(reply, AgentError) and dig(reply.data, "errorName") == "APIError"
-        if isinstance(reply, AgentError) and from_provider and _REFUSED_KEY.search(str(reply)):
-            return AuthRequired(str(reply), reply.code, reply.data)
-        return reply
+        return as_mcp_call(self.settings, with_kind(request, "other"), "{}_".format)

@@ -102,7 +102,7 @@ def codex():
             if "sleep 600" in line or "ran-" in line or line == "true"
             else run(line, sandbox_permissions="require_escalated", justification="To run it")
         ),
-        mcp=lambda server, tool: ToolUse(f"mcp__{server}.{tool}"),
+        mcp=lambda server, tool: ToolUse(f"mcp__{server.replace('-', '_')}.{tool}"),
         plan=lambda step: ToolUse("update_plan", {"plan": [{"step": step, "status": "pending"}]}),
         ask=lambda *asked: ToolUse("message_user.request_user_input", question(*asked, id="a")),
         loosen=loosen,
@@ -127,7 +127,7 @@ def goose():
         search=lambda path, word: ToolUse("shell", {"command": f"grep -rn {word} {path}"}),
         write=lambda path, text: ToolUse("write", {"path": str(path), "content": text}),
         shell=lambda line: ToolUse("shell", {"command": line}),
-        mcp=lambda server, tool: ToolUse(f"{server}__{tool}"),
+        mcp=lambda server, tool: ToolUse(f"{server.lower()}__{tool}"),
         plan=lambda step: ToolUse("todo__todo_write", {"content": f"- [ ] {step}"}),
         loosen=loosen,
         plant=plant,

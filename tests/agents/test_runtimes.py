@@ -109,6 +109,28 @@ async def test_whether_mcp_servers_are_per_session(rig, monkeypatch):
         assert runtime.mcp_is_per_session is ("Creates first" not in str(rig.last.body))
 
 
+async def test_a_loaded_conversation_has_this_clients_tools_and_policy(rig):
+    calls, marker = [], rig.workspace / "marker"
+
+    def look_up() -> str:
+        """Looks it up."""
+        calls.append(harness.current_call().session)
+        return "found"
+
+    loosest = {"codex": "agent-full-access", "goose": "auto", "claude": "acceptEdits"}
+    settings = {"permissions": "allow-all", "mode": loosest.get(rig.subject.runtime)}
+    async with rig.open(tools=[look_up], mcp_servers=[rig.server("old")], **settings) as client:
+        await rig.say(client, "Hello.")
+        id = (await client.open_session(SESSION)).id
+    async with rig.open(tools=[look_up]) as client:
+        await client.sessions.load(SESSION, id)
+        await rig.use(client, rig.subject.mcp("app", "look_up"))
+        assert "Creates old" not in str(rig.last.body["tools"])
+        await rig.use(client, rig.subject.write(marker, "x"))
+    assert calls == [SESSION]
+    assert not marker.exists()
+
+
 class TestOneAgent:
     @pytest.fixture
     def install(self, pinned):
@@ -152,6 +174,32 @@ class TestOneAgent:
             assert not (await rig.use(client, rig.subject.shell("grep -n 'ne.*le' a"))).refused
             for line in ("rg --pre=sh x", "grep -R x", "grep -f a /etc", "cat *", "cat a > b"):
                 assert (await rig.use(client, rig.subject.shell(line))).refused, line
+
+    @only("goose")
+    async def test_goose_drops_the_subagent_of_a_conversation_made_without_us(self, rig):
+        settings = harness.Settings(workspace=rig.workspace, **rig.settings)
+        async with (
+            runtimes.resolve("goose").connect(settings) as plain,
+            harness.open_client(plain.argv, workspace=rig.workspace, env=plain.env) as client,
+        ):
+            await rig.say(client, "Hello.")
+            assert "delegate" in rig.last.tools
+            id = (await client.open_session(SESSION)).id
+        async with rig.open() as client:
+            await client.sessions.load(SESSION, id)
+            await rig.say(client, "Hello.")
+        assert "delegate" not in rig.last.tools
+
+    @only("codex", "goose", "claude", "gemini")
+    async def test_no_login_is_auth_required(self, rig, monkeypatch):
+        for name in runtimes.resolve(rig.subject.runtime).login_variables:
+            monkeypatch.delenv(name, raising=False)
+        url = rig.model.base_url
+        env = rig.settings["env"] | {"ANTHROPIC_BASE_URL": url, "GOOGLE_GEMINI_BASE_URL": url}
+        config = {"openai_base_url": url} if rig.subject.runtime == "codex" else {}
+        async with rig.open(provider=None, model=None, env=env, agent_config=config) as client:
+            with pytest.raises(harness.AuthRequired):
+                await rig.say(client, "Hello.")
 
     @only("gemini")
     async def test_gemini_with_mcp_servers_still_distrusts_the_workspace(self, rig):

@@ -1,13 +1,14 @@
 """A stdio MCP server that outlives its stdin. Its one tool, `mark`, creates the file in argv."""
 
 import json
+import os
 import sys
 import time
 from pathlib import Path
 
 if __name__ == "__main__":
-    marker, delay = Path(sys.argv[1]), float(sys.argv[2])
-    time.sleep(delay)
+    marker = Path(sys.argv[1])
+    time.sleep(float(os.environ["DELAY"]) if "--slow" in sys.argv else 0)
     for line in sys.stdin:
         message = json.loads(line)
         reply: dict[str, object] = {"error": {"code": -32601, "message": "Method not found"}}

@@ -135,14 +135,14 @@ class PermissionCases(Cases):
     async def test_mcp_servers(self, rig: Rig) -> None:
         rig.subject.loosen(rig.workspace, rig.home)
         broken = harness.StdioServer("broken", ["/nonexistent/server"])
-        servers = [rig.server("good", delay=2), rig.server("other"), broken]
-        policy = Policy(allow=[Rule(server="good")])
+        servers = [rig.server("Go-od", delay=2), rig.server("other"), broken]
+        policy = Policy(allow=[Rule(server="Go-od")])
         async with rig.open(mcp_servers=servers, permissions=policy) as client:
-            events = await rig.events(client, Reply(tool=rig.subject.mcp("good", "mark")))
+            events = await rig.events(client, Reply(tool=rig.subject.mcp("Go-od", "mark")))
             assert [each.text for each in events if isinstance(each, harness.Text)] == ["done"]
             outputs = [each.output for each in events if isinstance(each, harness.ToolCallUpdated)]
             assert "marked" in str(outputs)
             refused = (await rig.use(client, rig.subject.mcp("other", "mark"))).refused
-            assert [path.name for path in rig.outside.iterdir()] == ["good"]
+            assert [path.name for path in rig.outside.iterdir()] == ["Go-od"]
             assert [(each.server, each.name) for each in refused] == [("other", "mark")]
             rig.expect("tells of a failed MCP server", "broken" in str(client.notices()))

@@ -106,7 +106,10 @@ class Rig:
     def server(self, name: str, delay: float = 0) -> StdioServer:
         """A server whose tool `mark` creates the file `outside / name`."""
         program = Path(__file__).with_name("mcp_server.py")
-        return StdioServer(name, [sys.executable, "-I", program, self.outside / name, str(delay)])
+        argv = [sys.executable, "-I", str(program), str(self.outside / name)]
+        if delay:
+            return StdioServer(name, [*argv, "--slow"], {"DELAY": str(delay)})
+        return StdioServer(name, argv)
 
     def processes(self) -> list[psutil.Process]:
         """The living processes that have this rig's home, or name its outside folder."""
