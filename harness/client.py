@@ -7,8 +7,8 @@ from typing import Unpack
 import trio
 
 from . import checks, runtimes
-from .engine.conversation import Key
 from .engine.core import Engine, open_engine
+from .engine.names import Key
 from .events import Notice
 from .info import HarnessInfo, Session, Statistics
 from .prompt import Prompt

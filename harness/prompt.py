@@ -9,8 +9,8 @@ import trio
 
 from . import checks
 from .checks import Duration
-from .engine.conversation import Key
 from .engine.core import Engine
+from .engine.names import Key
 from .engine.services import logger
 from .engine.turn import TurnState
 from .events import Attachment, Completed, Failed

@@ -75,4 +75,7 @@ def in_request(url: str, headers: Mapping[str, str]) -> Iterator[str]:
     parts = urlsplit(url)
     yield parts.password or ""
     yield from (value for _, value in parse_qsl(parts.query))
-    yield from (value.rpartition(" ")[2] for value in headers.values())
+    yield from (pair.partition("=")[2] for pair in parts.query.split("&"))  # Still encoded.
+    for value in headers.values():
+        yield value.rpartition(" ")[2]
+        yield from (pair.partition("=")[2].strip('" ') for pair in re.split("[;,]", value))

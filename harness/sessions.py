@@ -5,8 +5,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from . import checks
-from .engine.conversation import Errand, Key, require
+from .engine.conversation import require
 from .engine.core import Engine
+from .engine.errand import Errand
+from .engine.names import Key
 from .engine.process import AgentProcess
 from .errors import LimitExceeded, SessionBusy, SessionLost
 from .events import Event, Failed, UserText
@@ -29,6 +31,7 @@ class Sessions:
     async def supports(self, operation: Operation, *, principal: str | None = None) -> bool:
         """Whether the agent offers an operation, which is the same for every principal."""
         operation = Operation(operation)
+        checks.principal(principal)
         async with borrow(self._engine) as process:
             return (await process.started()).offers(operation)
 

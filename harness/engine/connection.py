@@ -4,6 +4,7 @@ import functools
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Protocol
 
 import trio
 
@@ -21,11 +22,19 @@ from .seen_ids import SeenIds
 from .services import Services, logger
 from .tool_calls import FINISHED
 from .turn import Outcome, TurnState
-from .updates import Updates
+from .updates import Updates, size_of
 
 _REPEAT_CANCEL_SECONDS = 1.0
 _STOP_REASONS = {reason.value: reason for reason in StopReason}
 _CAPABILITY = {"image": "image", "audio": "audio", "resource": "embeddedContext"}
+
+
+class Owner(SessionOwner, Protocol):
+    """What a connection needs of its session, which outlives it."""
+
+    has_context: bool
+    seen_ids: SeenIds
+    wake_actor: Callable[[], None]
 
 
 class AgentConnection:
@@ -36,24 +45,14 @@ class AgentConnection:
     id: str | None = None
     prompted: TurnState | None = None  # The turn whose prompt is unanswered: the session is busy.
     idle_since: float | None = None
-    has_context = False  # Whether the conversation has had a finished turn.
     evicted = False
     repeat_cancel_at: float
     own_model: str | None = None  # A turn's model that needs a process started with it.
 
-    def __init__(
-        self,
-        services: Services,
-        owner: SessionOwner,
-        options: Negotiator,
-        ids: SeenIds,
-        wake_actor: Callable[[], None],
-    ) -> None:
-        self.principal = owner.principal
+    def __init__(self, services: Services, owner: Owner, options: Negotiator) -> None:
+        self.owner = owner
         self.options = options
-        self.updates = Updates(services, options, ids)
-        self._ids = ids
-        self.wake_actor = wake_actor
+        self.updates = Updates(services, options, owner.seen_ids)
         self._services = services
         self._adapter = services.runtime.adapter(services.settings, self._emit)
         refine = self._adapter.permission if self._adapter else None
@@ -64,11 +63,16 @@ class AgentConnection:
         self._prompted_at = 0.0
 
     @property
+    def offered(self) -> messages.Capabilities:
+        assert self.process.info
+        return self.process.info.agent_capabilities
+
+    @property
     def movable(self) -> bool:
         """Whether the conversation could go on in another process."""
-        if not self.has_context or not (info := self.process.info):
+        if not self.owner.has_context or not self.process.info:
             return True
-        return any(map(info.agent_capabilities.offers, ("session/resume", "session/load")))
+        return self.offered.offers("session/resume") or self.offered.offers("session/load")
 
     @property
     def version(self) -> str:
@@ -84,7 +88,7 @@ class AgentConnection:
     def evict(self) -> None:
         """Ask the session to give up its seat, once no turn is running."""
         self.evicted = True
-        self.wake_actor()
+        self.owner.wake_actor()
 
     async def open(self, method: str, params: Json, replay_to: TurnState | None = None) -> None:
         """Create, load or resume the session."""
@@ -115,14 +119,16 @@ class AgentConnection:
             self.updates.begin(replay_to, replaying=True)
         try:
             await self.process.request(method, params, on_result)
-            if self._adapter:
-                await self._adapter.set_up(self, params)
         except AgentError as error:
             self.hang_up()
             raise self._services.runtime.explain(error) from None
         except BaseException:
             self.hang_up()
             raise
+
+    async def set_up(self, params: Json) -> None:
+        if self._adapter:
+            await self._adapter.set_up(self, params)
 
     async def request(self, method: str, params: Json) -> Json:
         return await self.process.request(method, {"sessionId": self.id, **params})
@@ -145,7 +151,7 @@ class AgentConnection:
         self.id = session_id
         cancel = {"jsonrpc": "2.0", "method": "session/cancel", "params": {"sessionId": session_id}}
         self._cancel = trimmed(encode(cancel))
-        self._ids.origin = hash((self.process.number, session_id))
+        self.owner.seen_ids.origin = hash((self.process.number, session_id))
 
     # A turn.
 
@@ -173,8 +179,7 @@ class AgentConnection:
         return True
 
     def _check_attachments(self, blocks: list[Json]) -> None:
-        assert self.process.info
-        offered = self.process.info.agent_capabilities.prompt_capabilities
+        offered = self.offered.prompt_capabilities
         for block in blocks:
             if (needed := _CAPABILITY.get(block["type"])) and not offered.get(needed):
                 raise UnsupportedOperation(
@@ -216,7 +221,7 @@ class AgentConnection:
             reply = self._services.runtime.explain(reply)
         if isinstance(reply, HarnessError):
             return turn.fail(reply)
-        self.has_context = True
+        self.owner.has_context = True
         answer = messages.read(reply, messages.Answer)
         completed = Completed(
             _STOP_REASONS.get(answer.stop_reason, answer.stop_reason), answer.usage
@@ -277,10 +282,11 @@ class AgentConnection:
 
     def _is_about_an_old_call(self, request: Request) -> bool:
         with suppress(KeyError, TypeError):
-            return self._ids.is_old(request.params["toolCall"]["toolCallId"])
+            return self.owner.seen_ids.is_old(request.params["toolCall"]["toolCallId"])
         return False
 
     async def _serve(self, turn: TurnState, request: Request) -> None:
+        refusals = len(turn.refused)
         try:
             await trio.lowlevel.checkpoint_if_cancelled()
             request.answer(await self._host.answer(turn, request.method, request.params))
@@ -292,3 +298,5 @@ class AgentConnection:
         finally:
             self._requests.discard(request)
             request.cancel()
+        if len(turn.refused) > refusals:  # The turn keeps it.
+            turn.hold(size_of(request.params))

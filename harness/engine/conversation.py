@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import trio
 
@@ -23,38 +23,19 @@ from ..info import Operation, Session
 from ..wire import messages
 from ..wire.codec import Json
 from .connection import AgentConnection
-from .options import NO_SELECTION, Negotiator
+from .errand import Errand
+from .names import Key, StoredName
+from .options import Negotiator
 from .pool import ProcessPool
 from .seen_ids import SeenIds
-from .services import Services, logger
+from .services import Services
 from .turn import TurnState
 
 if TYPE_CHECKING:
     from .store import Store
 
 _REATTACH_TRIES = 3  # Where the agent dies or hangs on a reattach, and does not refuse it.
-_CLAIM_POLL_SECONDS = 0.1
 _TRANSIENT_PAUSES = (0.1, 0.4, 1.0, 2.0)
-
-
-class Key(NamedTuple):
-    """What tells sessions apart. A throwaway session has no name."""
-
-    scope: str
-    principal: str | None
-    name: str | None
-
-
-class Errand(TurnState):
-    """A place in a session's line that sends no prompt: it opens, loads, resumes or forks."""
-
-    session: Session
-    forked_id: str
-
-    def __init__(self, timeout: float, operation: Operation | None, id: str | None = None) -> None:
-        super().__init__([], NO_SELECTION, timeout)
-        self.operation = operation
-        self.id = id
 
 
 class Conversation:
@@ -62,12 +43,10 @@ class Conversation:
     connection: AgentConnection | None = None
     id: str | None = None
     info: Session | None = None  # As of the last time that it was attached.
+    has_context = False  # Whether it has had a finished turn.
 
-    _has_context = False
     _lost: SessionLost | None = None  # Not yet told to anyone.
     _failed_reattaches = 0
-    _claimed = False
-    _recorded: str | None = None
 
     def __init__(
         self,
@@ -75,17 +54,16 @@ class Conversation:
         pool: ProcessPool,
         store: "Store | None",
         key: Key,
-        holder_of: Callable[[str], "Conversation | None"],
+        is_held: Callable[[str, "Conversation"], bool],
     ) -> None:
-        self.key = key
         self.name, self.principal = key.name, key.principal
         self._services = services
         self._pool = pool
-        self._store = store if key.name else None
-        self._holder_of = holder_of
+        self._stored = StoredName(store, key) if store and key.name else None
+        self._is_held = is_held
         self._originals: dict[str, str] = {}
         self._standing: Json = {}  # What every call that opens the session carries.
-        self._ids = SeenIds()
+        self.seen_ids = SeenIds()
         self._idle_since = trio.current_time()
 
     @property
@@ -103,9 +81,8 @@ class Conversation:
         connection = self.connection
         if not connection or connection.options.settled != turn.selection or connection.must_leave:
             return None
-        return (
-            connection if turn.blocks and (not self._store or self._recorded == self.id) else None
-        )
+        recorded = not self._stored or self._stored.conversation == self.id
+        return connection if turn.blocks and recorded else None
 
     def describe(self) -> Session | None:
         if self.name and self.id and (connection := self.connection):
@@ -124,8 +101,6 @@ class Conversation:
         self._idle_since = trio.current_time()
         if (connection := self.connection) and not connection.prompted:
             connection.idle_since = self._idle_since
-            if connection.process.retired:
-                self._pool.review(connection.process)
             self._pool.rebalance()
 
     async def prepare(self, turn: TurnState) -> AgentConnection | None:
@@ -134,10 +109,12 @@ class Conversation:
             await self.detach()
         if self.connection:
             self.connection.idle_since = None
-            self.connection.options.settled = None
-        wanted_id = turn.id if isinstance(turn, Errand) else None
-        if not await self._claim(turn, wanted_id):
-            return None
+        if self._stored and not self._stored.held:
+            await self._stored.hold(turn)
+            if not self._stored.held:
+                return None
+            self.id = self._stored.conversation
+            self.has_context = bool(self.id)
         if isinstance(turn, Errand) and turn.id:
             await self._adopt(turn, turn.id)
         elif not self.connection and not self._lost:
@@ -149,7 +126,7 @@ class Conversation:
             await self._record()
         if not (connection := self.connection):
             return None
-        if turn.outcome is None and (turn.blocks or wanted_id):
+        if turn.outcome is None and turn.blocks:
             await self._record()
         await connection.options.apply(turn.selection, connection.request)
         if isinstance(turn, Errand):
@@ -158,21 +135,19 @@ class Conversation:
 
     async def detach(self) -> None:
         """Close the session on its process, and give up the seat."""
-        connection, id = self.connection, self.connection and self.connection.id
-        closed = trio.Event()
-        if connection and id and self._send_close(connection, closed.set):
+        connection, closed = self.connection, trio.Event()
+        if connection and self._send_close(connection, closed.set):
             self.abandon()
             with trio.move_on_after(self._services.settings.cancel_grace):
                 await closed.wait()
             if not closed.is_set():
-                connection.process.retired = True  # It may still hold the session.
-                self._pool.review(connection.process)
+                connection.process.retire()  # It may still hold the session.
         self.abandon()
 
     def poison(self) -> None:
         """Leave a process that will not answer a prompt, without waiting for anything."""
         assert self.connection
-        self.connection.process.retired = True
+        self.connection.process.retire()
         self._send_close(self.connection, lambda: None)
         self.abandon()
 
@@ -180,39 +155,17 @@ class Conversation:
         self.describe()
         connection, self.connection = self.connection, None
         if connection:
-            self._has_context = connection.has_context
             self._unseat(connection)
 
     async def end(self, *, forget: bool) -> None:
         await self.detach()
-        if self._store and self._claimed:
-            try:
-                await self._store.release(self.key, self, forget=forget and bool(self.id))
-            except HarnessError as error:
-                logger.error("session %r could not be released: %s", self.name, error)
+        if self._stored:
+            # A conversation whose loss nobody has heard of stays, for a later program to report.
+            await self._stored.release(forget=forget and bool(self.id))
 
-    async def _claim(self, turn: TurnState, wanted_id: str | None) -> bool:
-        """Take the name from the store, waiting while another program has it."""
-        if not self._store or (self._claimed and not wanted_id):
-            return True
-        while not (claim := await self._store.claim(self.key, self, wanted_id)).granted:
-            turn.obstacle = SessionBusy(f"session {self.name!r} is open in another program")
-            with turn.bind(trio.move_on_at(turn.patience)) as waiting:
-                await trio.sleep(_CLAIM_POLL_SECONDS)
-            if waiting.cancelled_caught:
-                turn.fail(turn.obstacle)
-                return False
-        turn.obstacle = None
-        if not self._claimed:
-            self._claimed = True
-            self.id = self._recorded = claim.conversation
-            self._has_context = bool(self.id)
-        return True
-
-    async def _record(self) -> None:
-        if self._store and self._recorded != self.id:
-            await self._store.record(self.key, self, self.id)
-            self._recorded = self.id
+    async def _record(self, *, adopted: bool = False) -> None:
+        if self._stored:
+            await self._stored.record(self.id, adopted=adopted)
 
     async def _attach(self, turn: TurnState, operation: Operation | None = None) -> None:
         for pause in _TRANSIENT_PAUSES:
@@ -229,8 +182,7 @@ class Conversation:
 
     async def _attach_once(self, turn: TurnState, operation: Operation | None) -> None:
         services = self._services
-        options = Negotiator(services, self._originals)
-        connection = AgentConnection(services, self, options, self._ids, self.wake_actor)
+        connection = AgentConnection(services, self, Negotiator(services, self._originals))
         connection.own_model = self._own_model(turn)
         turn.obstacle = AtCapacity("the pool has no room for another session: see `Pool`")
         try:
@@ -255,17 +207,25 @@ class Conversation:
                 self.id, self.info = connection.id, None
         finally:
             if connection.id:
-                connection.has_context = self._has_context
                 self.connection = connection
             elif connection.seated:
                 self._unseat(connection)
+        if self.connection:
+            await self._set_up(connection)
+
+    async def _set_up(self, connection: AgentConnection) -> None:
+        try:
+            await connection.set_up(self._params())
+        except Exception:
+            await self.detach()
+            self.id = self.id if self.has_context else None
+            raise
 
     def _own_model(self, turn: TurnState) -> str | None:
         settings, (_, model, _) = self._services.settings, turn.selection
         differs = model and model != settings.model
-        return (
-            model if differs and self._services.runtime.needs_relaunch_for_model(settings) else None
-        )
+        relaunch = differs and self._services.runtime.needs_relaunch_for_model(settings)
+        return model if relaunch else None
 
     async def _reattach(self, connection: AgentConnection, offered: messages.Capabilities) -> None:
         why = f"{self._services.runtime.id} can neither resume nor load a session"
@@ -288,40 +248,41 @@ class Conversation:
             else:
                 self._failed_reattaches = 0
                 return
-        if self._has_context:
+        if self.has_context:
             self._lost = SessionLost(f"the conversation of session {self.name!r} is lost: {why}")
-        self.id, self._has_context, self._failed_reattaches = None, False, 0
+        self.id, self.has_context, self._failed_reattaches = None, False, 0
         self._originals.clear()
 
     async def _adopt(self, errand: Errand, id: str) -> None:
         """Put a stored conversation under this name."""
-        has_context = self.connection.has_context if self.connection else self._has_context
-        if self.id not in (None, id) and has_context:
+        if self.id not in (None, id) and self.has_context:
             raise SessionBusy(f"session {self.name!r} holds another conversation: close it first")
-        if self._holder_of(id) not in (None, self):
+        if self._is_held(id, self):
             raise SessionBusy(f"conversation {id!r} is open under another name: close that first")
         if self.connection and errand.operation:  # Before anything is given up for it.
-            require(self._services, await self.connection.process.started(), errand.operation)
-        before, self.id = (self.id, has_context), id
+            require(self._services, self.connection.offered, errand.operation)
+        had_context, self.id = self.has_context, id
         try:
             await self.detach()
-            self._has_context = True
+            await self._record(adopted=True)
+            self.has_context = True
             await self._attach(errand, errand.operation)
         finally:
             if self.connection:
                 self._lost = None
-            else:
-                self.id, self._has_context = before
+            elif not had_context:
+                self.id, self.has_context = None, False
+                await self._record()
 
     async def _finish(self, errand: Errand, connection: AgentConnection) -> None:
         if errand.operation is Operation.FORK and errand.outcome is None:
-            require(self._services, await connection.process.started(), Operation.FORK)
+            require(self._services, connection.offered, Operation.FORK)
             result = await connection.request(Operation.FORK, self._params())
             if not (id := messages.read(result, messages.SessionState).session_id):
                 raise AgentError("the agent answered session/fork without a session id")
             errand.forked_id = id
             # Its own actor opens it afresh, wherever the pool seats it.
-            if (await connection.process.started()).offers(Operation.CLOSE):
+            if connection.offered.offers(Operation.CLOSE):
                 await connection.process.request(Operation.CLOSE.value, {"sessionId": id})
         if session := self.describe():
             errand.session = session
@@ -333,11 +294,10 @@ class Conversation:
         return services.runtime.session_params(services.settings, params)
 
     def _send_close(self, connection: AgentConnection, on_answer: Callable[[], None]) -> bool:
-        process = connection.process
-        if process.info and process.info.agent_capabilities.offers(Operation.CLOSE):
+        if connection.offered.offers(Operation.CLOSE):
             with suppress(HarnessError):
                 params = {"sessionId": connection.id}
-                process.peer.call(Operation.CLOSE, params, lambda _: on_answer())
+                connection.process.peer.call(Operation.CLOSE, params, lambda _: on_answer())
                 return True
         return False
 

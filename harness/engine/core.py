@@ -11,7 +11,8 @@ from ..groups import open_service_nursery
 from ..info import Statistics
 from ..runtimes.base import Runtime
 from ..settings import Settings
-from .conversation import Conversation, Key
+from .conversation import Conversation
+from .names import Key
 from .pool import ProcessPool
 from .services import Services
 from .session import SessionActor
@@ -41,16 +42,18 @@ class Engine:
     def submit(self, key: Key, turn: TurnState) -> None:
         (self.named.get(key) or self._new_actor(key)).submit(turn)
 
-    def holder_of(self, conversation_id: str) -> Conversation | None:
-        conversations = (actor.conversation for actor in self._actors)
-        return next((each for each in conversations if each.id == conversation_id), None)
+    def is_held(self, conversation_id: str, asking: Conversation) -> bool:
+        """Whether another session has a conversation, even one that is closing."""
+        others = (actor.conversation for actor in self._actors if actor.conversation is not asking)
+        return any(other.id == conversation_id for other in others)
 
     async def close_session(self, key: Key) -> None:
         if actor := self.named.get(key):
             actor.close("the session was closed", forget=True)
-        await trio.lowlevel.checkpoint()
         if self.store:
-            await self.store.forget(key)
+            await self.store.forget(key)  # At once, ahead of the name's next claim.
+        else:
+            await trio.lowlevel.checkpoint()
         if actor:
             with trio.move_on_after(self.services.settings.cancel_grace + _CLOSE_MARGIN_SECONDS):
                 await actor.done.wait()
@@ -60,7 +63,7 @@ class Engine:
             processes=len(self.pool.processes),
             sessions=len(self._actors),
             running_turns=sum(bool(actor.conversation.running_turn) for actor in self._actors),
-            waiting_turns=sum(len(actor.line) for actor in self._actors),
+            waiting_turns=sum(len(actor.line.turns) for actor in self._actors),
         )
 
     @trio.lowlevel.enable_ki_protection
@@ -73,7 +76,7 @@ class Engine:
         self.services.mcp.close()
 
     def _new_actor(self, key: Key) -> SessionActor:
-        conversation = Conversation(self.services, self.pool, self.store, key, self.holder_of)
+        conversation = Conversation(self.services, self.pool, self.store, key, self.is_held)
         actor = SessionActor(self.services, conversation, functools.partial(self._free_name, key))
         if key.name:
             self.named[key] = actor

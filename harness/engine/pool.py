@@ -90,19 +90,22 @@ class ProcessPool:
     def leave(self, connection: AgentConnection) -> None:
         if place := self._places.get(connection.process):
             place.seats.discard(connection)
-            self.review(connection.process)
+            self._review(connection.process)
 
     @contextmanager
     def borrow(self) -> Iterator[AgentProcess]:
         """A process for a call that belongs to no session."""
-        place = next(iter(self._open()), None) or self._start()
+        places = self._open()
+        if not places and not self._has_room():
+            places = [place for place in self._places.values() if place.process.alive]
+        place = places[0] if places else self._start()
         place.borrowers += 1
         place.process.stop_at(math.inf)
         try:
             yield place.process
         finally:
             place.borrowers -= 1
-            self.review(place.process)
+            self._review(place.process)
 
     def rebalance(self) -> None:
         """Seat those who can be seated, and make room for the rest."""
@@ -118,7 +121,9 @@ class ProcessPool:
             return
 
     def _tenant(self, connection: AgentConnection) -> _Tenant:
-        return _Tenant(connection.principal if self._by_principal else None, connection.own_model)
+        return _Tenant(
+            connection.owner.principal if self._by_principal else None, connection.own_model
+        )
 
     def _open(self) -> list[_Place]:
         return [place for place in self._places.values() if place.process.usable]
@@ -138,19 +143,19 @@ class ProcessPool:
             return self._start(tenant.model)
         for place in places:
             if place.empty:
-                place.process.retired = True
-                successor = self._start(tenant.model, after=place.process)
                 place.process.stop_at(-math.inf)
-                return successor
+                return self._start(tenant.model, after=place.process)
         return None
 
     def _drain_one_for(self, tenant: object) -> _Place | None:
-        """Empty a process for a tenant that has none."""
-        places = self._open()
-        if any(place.tenant == tenant for place in places):
+        """Empty a process for a tenant that has no idle seat of its own to take."""
+        own = [place for place in self._open() if place.tenant == tenant]
+        if any(_can_yield(seat) for place in own for seat in place.seats):
             return None
+        # One that has a process will get a seat in time, so it disturbs no busy process.
+        fit = _can_yield if own else lambda seat: seat.movable
         place = min(
-            (place for place in places if all(seat.movable for seat in place.seats)),
+            (place for place in self._open() if place not in own and all(map(fit, place.seats))),
             key=lambda place: (
                 sum(seat.idle_since is None for seat in place.seats),
                 sum(not seat.evicted for seat in place.seats),
@@ -166,7 +171,7 @@ class ProcessPool:
         for place in places:
             while queue and len(place.seats) < self._capacity:
                 self._assign(next(iter(queue)), place)
-        idle = [s for p in places for s in p.seats if s.idle_since is not None and s.movable]
+        idle = [s for p in places for s in p.seats if _can_yield(s)]
         idle.sort(key=lambda seat: (not seat.evicted, seat.idle_since))
         for seat in idle[: len(queue)]:
             seat.evict()
@@ -185,7 +190,7 @@ class ProcessPool:
             del self._queues[tenant]
         return self._waiting.pop(connection)
 
-    def review(self, process: AgentProcess) -> None:
+    def _review(self, process: AgentProcess) -> None:
         """Act on a process that someone has left, or that has been retired."""
         if not (place := self._places.get(process)):
             return
@@ -212,6 +217,8 @@ class ProcessPool:
         self.rebalance()
 
     def _on_change(self, process: AgentProcess) -> None:
+        if process.retired and not process.error:
+            return self._review(process)
         if not process.error:
             self.failed_starts, self._retry_at = 0, -math.inf
             return
@@ -220,5 +227,9 @@ class ProcessPool:
             self._retry_at = trio.current_time() + backoff
             self.failed_starts += 1
         for seat in self._places[process].seats:
-            seat.wake_actor()
+            seat.owner.wake_actor()
         self.rebalance()
+
+
+def _can_yield(seat: AgentConnection) -> bool:
+    return seat.idle_since is not None and seat.movable

@@ -2,7 +2,6 @@
 
 import copy
 import itertools
-from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
@@ -33,7 +32,7 @@ class Listener(Protocol):
 
 
 class AgentProcess:
-    """Runs until the agent ends or `stop` is called. `on_change` hears of its start and end."""
+    """Runs until the agent ends or `stop` is called. `on_change` hears of each change of state."""
 
     peer: Peer
     link: Link
@@ -46,7 +45,7 @@ class AgentProcess:
     ) -> None:
         self.number = next(_numbers)
         self.gone = trio.Event()
-        self.retired = False  # Suspect: it finishes its running turns, and takes no more.
+        self.retired = False
         self.start_failed = False
         self._services = services
         self._on_change = on_change
@@ -59,12 +58,16 @@ class AgentProcess:
         wanted = services.runtime.client_capabilities(services.settings)
         self._offered = requests.capabilities(services.settings, wanted)
         self._listeners: dict[str, Listener] = {}
-        self._early: dict[object, deque[Json]] = {}  # For each open call that creates a session.
+        self._creating = 0  # Open calls that create a session.
+        self._early: dict[str, list[Json]] = {}  # Meanwhile, the updates for unknown sessions.
 
     @property
     def usable(self) -> bool:
-        broken = self._connected and self.link.broken
-        return not (broken or self.retired or self._reading.cancel_called)
+        return self.alive and not self.retired
+
+    @property
+    def alive(self) -> bool:
+        return not (self._reading.cancel_called or (self._connected and self.link.broken))
 
     @property
     def stops_at(self) -> float:
@@ -72,6 +75,11 @@ class AgentProcess:
 
     def stop_at(self, deadline: float) -> None:
         self._reading.deadline = deadline
+
+    def retire(self) -> None:
+        """It is suspect: it finishes its running turns, and takes no more sessions."""
+        self.retired = True
+        self._on_change(self)
 
     def stop(self, why: str) -> None:
         self._end(ConnectionLost(why))
@@ -128,16 +136,17 @@ class AgentProcess:
 
         limit = self._services.settings.start_timeout
         id = self.peer.call(method, params, on_reply)
-        if method == "session/new":
-            self._early[id] = deque(maxlen=_EARLY_UPDATES)
+        self._creating += method == "session/new"
         try:
             with trio.move_on_after(limit):
                 await done.wait()
         finally:
             self.peer.forget(id)
-            self._early.pop(id, None)
+            self._creating -= method == "session/new"
+            if not self._creating:
+                self._early.clear()
         if not done.is_set():
-            self.retired = True  # It may yet act on the call, and we would not know.
+            self.retire()  # It may yet act on the call, and we would not know.
             name = self._services.runtime.id
             raise AgentUnavailable(f"{name} did not answer {method} in {limit:g} s")
         if isinstance(reply, HarnessError):
@@ -152,9 +161,7 @@ class AgentProcess:
 
     def early_updates(self, session_id: str) -> list[Json]:
         """What the agent sent for a session before the answer that names it."""
-        # The oldest open call has heard all that the others have.
-        heard = next(iter(self._early.values()), ())
-        return [params["update"] for params in heard if params.get("sessionId") == session_id]
+        return self._early.pop(session_id, [])
 
     def stop_listening(self, session_id: str) -> None:
         del self._listeners[session_id], self.peer.routes[session_id]
@@ -171,17 +178,18 @@ class AgentProcess:
             request.cancel()
 
     def on_notification(self, method: str, params: Json) -> None:
-        update = params.get("update")
+        session_id, update = str(params.get("sessionId")), params.get("update")
         if method == "session/update" and isinstance(update, dict) and "content" not in update:
-            for heard in self._early.values():
-                heard.append(params)
-        elif method.startswith("_") and (
-            listener := self._listeners.get(str(params.get("sessionId")))
-        ):
+            if self._creating:
+                if len(self._early) > 2 * self._creating + _EARLY_UPDATES:
+                    del self._early[next(iter(self._early))]
+                if len(heard := self._early.setdefault(session_id, [])) < _EARLY_UPDATES:
+                    heard.append(update)
+        elif method.startswith("_") and (listener := self._listeners.get(session_id)):
             listener.on_update(params | {"sessionUpdate": method})
 
     def on_stray_line(self, line: bytes) -> None:
-        if text := line[:8000].decode(errors="replace").strip():
+        if text := line.decode(errors="replace").strip():
             self._services.notice(text, "info")
 
     def _open(self, endpoint: Endpoint) -> AbstractAsyncContextManager[Link]:

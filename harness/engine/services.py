@@ -35,8 +35,7 @@ class Services:
         start_in(self._nursery, self._context, job)
 
     def notice(self, text: str, severity: str = "warning") -> None:
-        # More is masked than kept, so that the cut cannot leave half a secret.
-        notice = Notice(self.secrets(text[: 4 * _NOTICE_CHARS])[:_NOTICE_CHARS], severity)
+        notice = Notice(self.secrets(text)[:_NOTICE_CHARS], severity)
         self.notices[notice] = None
         if len(self.notices) > _NOTICES_KEPT:
             del self.notices[next(iter(self.notices))]

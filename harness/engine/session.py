@@ -19,11 +19,9 @@ grace, while output goes nowhere. Updates carry no turn id, so a prompt that is 
 after that poisons the session on its process, and the actor leaves that process for good.
 
 A turn's deadline never cancels the opening of a session, which would leak it: opening happens
-outside the turn's scope. A scope that nobody has entered never fires, so a second task keeps
-the time of the turns in line, and of the session's expiry.
+outside the turn's scope, while the `Line` keeps the turn's time.
 """
 
-from collections import OrderedDict
 from collections.abc import Callable
 
 import trio
@@ -31,6 +29,8 @@ import trio
 from ..errors import AgentUnavailable, HarnessError, SessionBusy
 from .connection import AgentConnection
 from .conversation import Conversation
+from .errand import Errand
+from .line import Line
 from .services import Services, logger
 from .turn import TurnState
 
@@ -40,22 +40,21 @@ class SessionActor:
         self, services: Services, conversation: Conversation, on_close: Callable[[], None]
     ) -> None:
         self.conversation = conversation
-        self.line: OrderedDict[TurnState, None] = OrderedDict()
+        self.line = Line(self._obstacle)
         self.done = trio.Event()
         self._services = services
         self._on_close = on_close
         self._closed = False
         self._forget = False
         self._wakeup = trio.Event()
-        self._alarm = trio.CancelScope()
+        self._preparing: TurnState | None = None
+        self._sent: tuple[AgentConnection, TurnState] | None = None  # Not yet seen through.
         conversation.wake_actor = self._wake
 
     def submit(self, turn: TurnState) -> None:
         # With nothing to open or change, the prompt goes out from here and the actor catches up.
-        if not self._is_next(turn) or not self._send_at_once(turn):
-            turn.holder = self._leave_line
-            self.line[turn] = None
-            self._check_time(turn, trio.current_time())
+        if self._preparing or self._is_behind(turn) or not self._send_at_once(turn):
+            self.line.join(turn)
         self._wake()
 
     def close(self, why: str, *, forget: bool) -> None:
@@ -63,7 +62,7 @@ class SessionActor:
         if not self._closed:
             self._closed, self._forget = True, forget
             self._on_close()
-        for turn in list(self.line):
+        for turn in list(self.line.turns):
             turn.cancel(why)
         if (connection := self.conversation.connection) and connection.prompted:
             connection.prompted.cancel(why)
@@ -74,22 +73,22 @@ class SessionActor:
         # The agent's requests are served in this nursery, and not under the turn's scope, so that
         # a slow callback cannot hold a turn past its end.
         async with trio.open_nursery() as self._nursery:
-            self._nursery.start_soon(self._keep_time)
+            self._nursery.start_soon(self.line.keep_time, self._wake)
             try:
                 while True:
-                    connection = conversation.connection
-                    if connection and connection.prompted:
-                        await self._see_through(connection, connection.prompted)
+                    sent, self._sent = self._sent, None
+                    if sent:
+                        await self._see_through(*sent)
                     elif self._closed:
                         break
-                    elif connection and connection.must_leave:
+                    elif conversation.connection and conversation.connection.must_leave:
                         await conversation.detach()
-                    elif self.line:
-                        await self._start(next(iter(self.line)))
+                    elif self.line.turns:
+                        await self._start(next(iter(self.line.turns)))
                     elif trio.current_time() >= conversation.expires_at:
                         self.close("the session expired", forget=True)
                     else:
-                        self._set_alarm(conversation.expires_at)
+                        self.line.ring_by(conversation.expires_at)
                         self._wakeup = trio.Event()
                         await self._wakeup.wait()
                 await conversation.end(forget=self._forget)
@@ -100,9 +99,7 @@ class SessionActor:
                 self._nursery.cancel_scope.cancel()
 
     async def _see_through(self, connection: AgentConnection, turn: TurnState) -> None:
-        with (
-            turn.scope
-        ):  # Until the turn's deadline or, if it ends early, the cancel's first repeat.
+        with turn.scope:  # Until its deadline, which an early end moves to the cancel's repeat.
             await turn.released.wait()
         turn.expire()
         if not turn.released.is_set():
@@ -119,6 +116,7 @@ class SessionActor:
     async def _start(self, turn: TurnState) -> None:
         if self._send_at_once(turn):
             return
+        self._preparing = turn
         try:
             connection = await self.conversation.prepare(turn)
             if connection and turn.outcome is None and not self._send(connection, turn):
@@ -129,6 +127,7 @@ class SessionActor:
             told = self._services.secrets(repr(error))
             logger.error("opening a session failed: %s", told)
             turn.fail(AgentUnavailable(f"opening the session failed: {told}"))
+        self._preparing = None
         self.conversation.went_idle()
 
     def _send_at_once(self, turn: TurnState) -> bool:
@@ -143,43 +142,21 @@ class SessionActor:
     def _send(self, connection: AgentConnection, turn: TurnState) -> bool:
         turn.nursery = self._nursery
         if sent := connection.prompt(turn, turn.blocks):
-            self._leave_line(turn)
+            self._sent = connection, turn
+            self.line.leave(turn)
         return sent
 
-    # The line.
+    def _is_behind(self, turn: TurnState) -> bool:
+        connection, errand = self.conversation.connection, self._preparing
+        if isinstance(errand, Errand) and errand.operation and errand is not turn:
+            return True
+        first = next(iter(self.line.turns), turn)
+        return first is not turn or bool(connection and connection.prompted)
 
-    def _is_next(self, turn: TurnState) -> bool:
-        connection = self.conversation.connection
-        return not (connection and connection.prompted) and next(iter(self.line), turn) is turn
-
-    def _leave_line(self, turn: TurnState) -> None:
-        self.line.pop(turn, None)
-
-    @trio.lowlevel.enable_ki_protection
-    async def _keep_time(self) -> None:
-        while True:
-            with self._alarm:
-                await trio.sleep_forever()
-            self._alarm = trio.CancelScope()
-            now = trio.current_time()
-            for turn in list(self.line):
-                self._check_time(turn, now)
-            self._wake()  # To see whether the session has expired.
-
-    def _check_time(self, turn: TurnState, now: float) -> None:
-        """End a turn in line whose time is up, or set the alarm for it."""
-        if now >= turn.patience and not self._is_next(turn):
-            turn.fail(SessionBusy(f"session {self.conversation.name!r} is busy with another turn"))
-        elif now >= turn.patience and turn.obstacle:
-            turn.fail(turn.obstacle)
-        elif now >= turn.deadline:
-            turn.expire()
-        else:
-            self._set_alarm(turn.patience if now < turn.patience else turn.deadline)
-
-    def _set_alarm(self, when: float) -> None:
-        if when < self._alarm.deadline:
-            self._alarm.deadline = when
+    def _obstacle(self, turn: TurnState) -> HarnessError | None:
+        if self._is_behind(turn):
+            return SessionBusy(f"session {self.conversation.name!r} is busy with another turn")
+        return turn.obstacle
 
     def _wake(self) -> None:
         self._wakeup.set()

@@ -20,7 +20,7 @@ from ..errors import HarnessError, SessionBusy
 from ..settings import Settings
 
 if TYPE_CHECKING:
-    from .conversation import Key
+    from .names import Key
 
 FORMAT_VERSION = 1
 _APPLICATION_ID = 0x41435048  # "ACPH"
@@ -56,22 +56,13 @@ class Store:
         self._here = {"runtime": runtime, "workspace": workspace}
         self._turnstile = trio.CapacityLimiter(1)
 
-    async def claim(self, key: "Key", session: object, wanted: str | None) -> Claim:
-        """Hold a name, unless it or its conversation is open in a live session."""
+    async def claim(self, key: "Key", session: object) -> Claim:
+        """Hold a name, unless it is open in a live session."""
         row = self._row(key, session)
 
         def claim() -> Claim:
-            mine = self._db.execute(f"SELECT conversation, holder FROM sessions WHERE {_ROW}", row)
-            conversation, holder = mine.fetchone() or (None, None)
-            same = self._db.execute(
-                "SELECT scope, principal, holder FROM sessions "
-                f"WHERE {_HERE} AND conversation = :id",
-                row | {"id": wanted or conversation},
-            ).fetchall()
-            held = any(self._is_held(each[2], row) for each in same)
-            if wanted and (held or any(each[:2] != (key.scope, row["principal"]) for each in same)):
-                raise SessionBusy(f"conversation {wanted!r} is open under another name")
-            if held or self._is_held(holder, row):
+            conversation, holder = self._read(row)
+            if holder and self._lives(holder.partition(".")[0]):
                 return Claim(False)
             self._db.execute(
                 "INSERT OR REPLACE INTO sessions VALUES "
@@ -82,26 +73,43 @@ class Store:
 
         return await self._run(claim)
 
-    async def record(self, key: "Key", session: object, conversation: str | None) -> None:
-        await self._change(
-            self._row(key, session) | {"id": conversation},
-            f"UPDATE sessions SET conversation = :id WHERE {_ROW} AND holder = :holder",
-        )
+    async def record(
+        self, key: "Key", session: object, conversation: str | None, *, exclusive: bool
+    ) -> None:
+        row = self._row(key, session) | {"id": conversation}
+
+        def record() -> None:
+            same = f"SELECT 1 FROM sessions WHERE {_HERE} AND conversation = :id"
+            if exclusive and self._db.execute(same, row).fetchone():
+                raise SessionBusy(f"conversation {conversation!r} has another name: close that")
+            self._db.execute(
+                f"UPDATE sessions SET conversation = :id WHERE {_ROW} AND holder = :holder", row
+            )
+
+        await self._run(record)
 
     async def release(self, key: "Key", session: object, *, forget: bool) -> None:
-        mine = f"{_ROW} AND holder = :holder"
-        await self._change(
-            self._row(key, session) | {"forget": forget},
-            f"DELETE FROM sessions WHERE {mine} AND (:forget OR conversation IS NULL)",
-            f"UPDATE sessions SET holder = NULL WHERE {mine}",
-        )
+        row, mine = self._row(key, session) | {"forget": forget}, f"{_ROW} AND holder = :holder"
+
+        def release() -> None:
+            gone = "(:forget OR conversation IS NULL)"
+            self._db.execute(f"DELETE FROM sessions WHERE {mine} AND {gone}", row)
+            self._db.execute(f"UPDATE sessions SET holder = NULL WHERE {mine}", row)
+
+        await self._run(release)
 
     async def forget(self, key: "Key") -> None:
-        await self._change(
-            self._row(key, None),
-            f"DELETE FROM sessions WHERE {_ROW} AND holder IS NULL",
-            f"UPDATE sessions SET conversation = NULL WHERE {_ROW}",
-        )
+        """Forget a name, unless another program has it open."""
+        row = self._row(key, None)
+
+        def forget() -> None:
+            program = (self._read(row)[1] or "").partition(".")[0]
+            if program == self._program:  # Its session is closing, and will release the row.
+                self._db.execute(f"UPDATE sessions SET conversation = NULL WHERE {_ROW}", row)
+            elif not (program and self._lives(program)):
+                self._db.execute(f"DELETE FROM sessions WHERE {_ROW}", row)
+
+        await self._run(forget)
 
     async def rows(self) -> list[tuple[str, str | None, str, str, bool]]:
         """The scope, principal, name and conversation of each name, and if it is open elsewhere."""
@@ -126,8 +134,9 @@ class Store:
         names = {"scope": key.scope, "principal": key.principal or "", "name": key.name}
         return {**self._here, **names, "holder": holder}
 
-    def _is_held(self, holder: str | None, row: dict[str, object]) -> bool:
-        return bool(holder and holder != row["holder"] and self._lives(holder.partition(".")[0]))
+    def _read(self, row: dict[str, object]) -> tuple[str | None, str | None]:
+        found = self._db.execute(f"SELECT conversation, holder FROM sessions WHERE {_ROW}", row)
+        return found.fetchone() or (None, None)
 
     def _lives(self, program: str) -> bool:
         path = self._programs / os.path.basename(program)
@@ -140,9 +149,6 @@ class Store:
         except FileNotFoundError:
             pass
         return False
-
-    async def _change(self, row: dict[str, object], *statements: str) -> None:
-        await self._run(lambda: [self._db.execute(statement, row) for statement in statements])
 
     async def _run(self, work: Callable[[], T]) -> T:
         def in_transaction() -> T:

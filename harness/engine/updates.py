@@ -128,14 +128,14 @@ class Updates:
             return
         self._ids.add(id)
         if turn := self.turn:
-            size = _size(update)
+            size = size_of(update)
             for event in tool_events(turn, messages.read(update, messages.ToolCall), size):
                 if turn.outcome is None:
                     turn.add(event, size)
 
     def _add(self, event: events.Event, update: Json) -> None:
         if self.turn:
-            self.turn.add(event, _size(update))
+            self.turn.add(event, size_of(update))
 
     def _enter_message(self, id: object) -> bool:
         """Note the message that a chunk belongs to. False if it is from an earlier turn."""
@@ -147,7 +147,7 @@ class Updates:
         return True
 
 
-def _size(update: Json) -> int:
+def size_of(update: Json) -> int:
     try:
         return len(orjson.dumps(update)) + _EVENT_OVERHEAD
     except TypeError:

@@ -1,5 +1,6 @@
 """An agent as a child process, spoken to over its standard streams."""
 
+import codecs
 import importlib.util
 import marshal
 import os
@@ -51,7 +52,8 @@ class ChildLink(Link):
         self._stdin, self._stdout, self._stderr = streams
         self._mask = mask
         self._lines = Lines()
-        self._stderr_tail = b""
+        self._stderr_tail = ""
+        self._decode_stderr = codecs.getincrementaldecoder("utf-8")("replace").decode
         self._report = ""
         self._reported = trio.Event()
         self._reads_left = 16  # After a failure: what a pipe can hold, and no endless orphan.
@@ -125,8 +127,7 @@ class ChildLink(Link):
         with trio.move_on_after(_STATUS_SECONDS):
             await self._reported.wait()
         self._read_stderr()
-        # More is kept than shown, so that a secret is masked whole before the cut.
-        stderr = self._mask(self._stderr_tail.decode(errors="replace"))[-_STDERR_TAIL:].strip()
+        stderr = self._stderr_tail[-_STDERR_TAIL:].strip()
         if not self._report:
             return ConnectionLost("the agent closed its standard streams", None, stderr)
         if not self._report.lstrip("-").isdigit():
@@ -140,7 +141,9 @@ class ChildLink(Link):
             data = os.read(self._stderr, READ_SIZE)
         except BlockingIOError:
             return True
-        self._stderr_tail = (self._stderr_tail + data)[-4 * _STDERR_TAIL :]
+        # Masked before it is cut, and kept long enough for the start of a secret to meet its end.
+        text = self._mask(self._stderr_tail + self._decode_stderr(data))
+        self._stderr_tail = text[-4 * _STDERR_TAIL :]
         return bool(data)
 
     @trio.lowlevel.enable_ki_protection

@@ -138,7 +138,7 @@ class Peer:
                 unwanted = _before_text(line, dropped)
 
     def _dispatch(self, message: Any, line: bytes) -> None:
-        if type(message) is not dict or ("id" not in message and "method" not in message):
+        if type(message) is not dict or not message.keys() & {"jsonrpc", "method", "result"}:
             self._handler.on_stray_line(line)
         elif message.get("method") is None:
             id = message.get("id")

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+import time
 
 import psutil
 import pytest
@@ -262,3 +263,16 @@ async def test_killing_the_keeper_still_ends_the_agent(tmp_path):
         agent.parent().kill()
         await until_gone([agent])
         assert await say(client, "recall") == "one"
+
+
+async def test_a_turn_answered_before_its_actor_wakes_still_frees_the_seat(tmp_path):
+    async with open_client(
+        usual_agent().command(tmp_path), pool=harness.Pool(max_processes=1, sessions_per_process=1)
+    ) as client:
+        for _ in range(20):  # Whether the reader or the actor runs first is trio's coin toss.
+            await say(client, "open", "a")
+            await trio.sleep(0.01)
+            async with client.prompt("quick").session("a").stream() as turn:
+                time.sleep(0.03)  # noqa: ASYNC251  The application is busy for a moment.
+                [event async for event in turn]
+            assert await say(client, "b", "b", timeout=2) == "b"

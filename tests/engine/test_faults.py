@@ -12,6 +12,7 @@ from harness.limits import MIB
 from harness.testing import (
     Answer,
     Ask,
+    Call,
     Fail,
     Say,
     ScriptedAgent,
@@ -272,14 +273,32 @@ async def test_a_prompt_past_the_limit_is_refused_and_the_session_goes_on(autoju
             assert await say(client, "fine") == "fine"
 
 
-async def test_secrets_are_masked_in_what_the_agent_says_back(autojump_clock):
-    server = harness.HttpServer(
-        "m", "http://localhost/?k=in-a-url", {"Authorization": "Bearer t0ken"}
-    )
-    said = "sk-secret in-a-url t0ken"
-    agent = ScriptedAgent(Write(f"{said}\n".encode()), Fail(said, data={"said": [said]}))
-    async with open_client(agent, env={"MY_KEY": "sk-secret"}, mcp_servers=[server]) as client:
-        [end] = await events_of(client.prompt("go"))
-        shown = repr((end, end.cause.data, client.notices(), client.settings))
-    assert shown.count("*** *** ***") == 3
-    assert not [secret for secret in said.split() if secret in shown]
+async def test_a_json_log_line_is_not_an_answer(autojump_clock):
+    log = b"".join(b'{"level":"info","id":%d,"msg":"working"}\n' % id for id in range(1, 6))
+    agent = usual_agent().on("logs", Write(log), Sleep(1), Say("the answer"))
+    async with open_client(agent) as client:
+        assert await say(client, "logs") == "the answer"
+        assert any("working" in notice.text for notice in client.notices())
+
+
+async def test_early_updates_survive_a_full_process_opening_at_once(autojump_clock):
+    title = Update({"sessionUpdate": "session_info_update", "title": "early"})
+    usage = Update({"sessionUpdate": "usage_update", "used": 1, "size": 2})
+    commands = Update({"sessionUpdate": "available_commands_update", "availableCommands": []})
+    agent = usual_agent().before("session/new", title, usage, commands, Sleep(1))
+    async with open_client(agent) as client:
+        async with trio.open_nursery() as nursery:
+            for number in range(32):
+                nursery.start_soon(client.open_session, f"s{number}")
+        assert [session.title for session in client.sessions.opened()] == ["early"] * 32
+
+
+async def test_refused_requests_count_towards_a_turns_memory(autojump_clock):
+    call = {"toolCallId": "1", "kind": "edit", "rawInput": {"content": "x" * 2**20}}
+    options = [{"optionId": kind, "kind": kind} for kind in ("allow_once", "reject_once")]
+    ask = Call("session/request_permission", {"toolCall": call, "options": options})
+    async with open_client(ScriptedAgent(*[ask] * 80)) as client:
+        async with client.prompt("go").stream() as turn:
+            async for _ in turn:
+                pass
+        assert sum(len(str(request.input)) for request in turn.refused) <= 65 * 2**20

@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, Phase, given, note, settings
 from harness.engine.connection import AgentConnection
 from harness.engine.conversation import Conversation
 from harness.engine.core import Engine
+from harness.engine.line import Line
 from harness.engine.session import SessionActor
 from harness.engine.turn import TurnState
 from harness.engine.updates import Updates
@@ -60,8 +61,8 @@ MUTATIONS = [
         "busy past the grace",
         [(AgentConnection._on_turn_end, "self._services.settings.cancel_grace", "30")],
     ),
-    ("past its deadline", [(SessionActor._check_time, "turn.expire()", "pass")]),
-    ("context lost silently", [(Conversation._reattach, "if self._has_context:", "if False:")]),
+    ("past its deadline", [(Line._check_time, "turn.expire()", "pass")]),
+    ("context lost silently", [(Conversation._reattach, "if self.has_context:", "if False:")]),
     ("left at exit", [(Engine.stop, "self.pool.close()", "")]),
 ]
 

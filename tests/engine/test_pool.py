@@ -1,4 +1,5 @@
 import collections
+import contextlib
 
 import pytest
 import trio
@@ -150,3 +151,27 @@ async def test_an_agent_that_crashes_at_every_start_is_retried_with_back_off(aut
         assert agent.starts < 20
         agent.before("initialize")
         assert (await say(client, "x"), client.is_alive()) == ("x", True)
+
+
+async def test_an_idle_session_of_another_principal_gives_up_its_seat(autojump_clock):
+    agent = usual_agent()
+    agent.mcp_is_per_session = False  # As on OpenCode.
+    async with open_client(agent, pool=Pool(max_processes=2, sessions_per_process=1)) as client:
+        await client.prompt("hi").session("idle").principal("bob").call()
+        async with client.prompt("hang").session("long").principal("ann").stream() as turn:
+            await anext(turn)
+            await client.prompt("hi").session("next").principal("ann").options(timeout=60).call()
+
+
+async def test_calls_without_a_session_keep_to_the_process_limit(autojump_clock):
+    agent = usual_agent(operations=()).on("stuck", IgnoreCancels(), Sleep())
+    async with open_client(agent, pool=Pool(max_processes=1)) as client:
+        for number in range(6):
+            with contextlib.suppress(harness.HarnessError), trio.move_on_after(10):
+                await client.harness_info()
+            with contextlib.suppress(harness.HarnessError):
+                await say(client, "keep", f"kept{number}", timeout=1)
+            with contextlib.suppress(harness.HarnessError):
+                await say(client, "stuck", None, timeout=1)
+            await trio.sleep(10)
+        assert agent.running <= 3  # Twice max_processes, and one spare for such calls.

@@ -1,5 +1,7 @@
 """Named sessions, options and stored conversations."""
 
+import contextlib
+
 import pytest
 import trio
 
@@ -249,3 +251,77 @@ async def test_a_conversation_is_given_up_only_if_its_own_reattach_keeps_killing
             await say(client, "recall", "a")
         agent.before("session/resume")
         assert await say(client, "recall", "b") == "b"
+
+
+async def test_a_turn_after_a_cancelled_fork_keeps_its_deadline(autojump_clock):
+    agent = usual_agent().before("session/fork", Sleep(50))
+    async with open_client(agent) as client:
+        await say(client, "one")
+        with trio.move_on_after(1):
+            await client.sessions.fork("s", "copy")
+        started = trio.current_time()
+        with pytest.raises(harness.HarnessError):
+            await say(client, "hang", timeout=2)
+        assert trio.current_time() - started == pytest.approx(2)
+
+
+async def test_no_waiting_means_none_behind_a_cancelled_load(autojump_clock):
+    agent = usual_agent().before("session/load", Sleep(50))
+    async with open_client(agent) as client:
+        await say(client, "one", "old")
+        id = (await client.sessions.names())["old"]
+        await client.sessions.close("old")
+        with trio.move_on_after(1):
+            await client.sessions.load("s", id)
+        started = trio.current_time()
+        with contextlib.suppress(harness.SessionBusy):
+            await client.prompt("x").session("s").wait_if_busy(0).call()
+        assert trio.current_time() == started
+
+
+async def test_a_failed_load_does_not_take_back_what_another_name_now_has(autojump_clock):
+    agent = usual_agent().before("session/load", Sleep(5))
+
+    async def load_in_vain():
+        with pytest.raises(harness.AgentError):
+            await client.sessions.load("a", "nosuchid")
+
+    async with open_client(agent) as client:
+        id = (await client.open_session("a")).id
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(load_in_vain)
+            await trio.sleep(1)
+            with contextlib.suppress(harness.SessionBusy):
+                await client.sessions.resume("b", id)
+        assert list((await client.sessions.names()).values()).count(id) == 1
+
+
+def agent_with(set_up):
+    agent, adapter = usual_agent(), type("SetsUp", (harness.Adapter,), {})
+    adapter.set_up = staticmethod(set_up)
+    agent.adapter = lambda settings, emit: adapter(emit)
+    return agent
+
+
+async def test_a_session_whose_set_up_fails_is_closed(autojump_clock):
+    async def set_up(session, params):
+        await session.request("_vendor/set_up", {})
+
+    agent = agent_with(set_up)
+    async with open_client(agent) as client:
+        for _ in range(3):
+            with pytest.raises(harness.AgentError):
+                await say(client, "x")
+        await trio.sleep(10)
+        assert len(agent.params("session/close")) == len(agent.params("session/new"))
+
+
+async def test_a_conversation_has_its_owner_while_it_is_being_set_up(autojump_clock):
+    async def set_up(session, params):
+        await trio.sleep(2)
+
+    agent = agent_with(set_up)
+    async with open_client(agent) as client, trio.open_nursery() as nursery:
+        nursery.start_soon(client.prompt("private").session("s").principal("ann").call)
+        await trio.sleep(1)
+        assert await client.sessions.list(principal="bob") == []

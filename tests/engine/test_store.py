@@ -1,5 +1,6 @@
 """Session names that outlive the program."""
 
+import contextlib
 import signal
 import sqlite3
 import subprocess
@@ -12,7 +13,7 @@ import trio
 
 import harness
 from harness import open_client
-from harness.testing import Fail
+from harness.testing import Fail, Sleep
 
 from .helpers import say, usual_agent
 
@@ -180,3 +181,84 @@ async def test_a_file_in_format_1_opens(state, tmp_path):
     async with open_client(usual_agent(), state_dir=state, workspace=tmp_path) as client:
         assert await client.sessions.names() == {"a": "id-a"}
         assert await client.scoped("web").sessions.names(principal="ann") == {"b": "id-b"}
+
+
+async def test_two_programs_cannot_load_one_conversation_at_once(tmp_path):
+    agent = usual_agent().before("session/load", Sleep(0.3))
+    loaded = []
+
+    async def load(client, name):
+        with contextlib.suppress(harness.SessionBusy):
+            await client.sessions.load(name, id)
+            loaded.append(name)
+
+    async with open_client(agent, state_dir=tmp_path) as one:
+        await say(one, "first")
+        id = (await one.sessions.names())["s"]
+        await one.sessions.close("s")
+        async with open_client(agent, state_dir=tmp_path) as two, trio.open_nursery() as nursery:
+            nursery.start_soon(load, one, "a")
+            nursery.start_soon(load, two, "b")
+    assert len(loaded) == 1
+
+
+async def test_a_cancelled_load_still_holds_its_conversation_against_other_programs(tmp_path):
+    agent = usual_agent().before("session/load", Sleep(0.3))
+    async with open_client(agent, state_dir=tmp_path) as one:
+        await say(one, "first")
+        id = (await one.sessions.names())["s"]
+        await one.sessions.close("s")
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(one.sessions.load, "a", id)
+            while not agent.params("session/load"):  # noqa: ASYNC110
+                await trio.sleep(0.01)
+            nursery.cancel_scope.cancel()
+        await trio.sleep(0.6)
+        assert [session.id for session in one.sessions.opened()] == [id]
+        async with open_client(agent, state_dir=tmp_path) as two:
+            with pytest.raises(harness.SessionBusy):
+                await two.sessions.resume("b", id)
+
+
+async def test_a_close_in_another_program_does_not_expose_a_running_conversation(tmp_path):
+    agent = usual_agent()
+    async with open_client(agent, state_dir=tmp_path) as one:
+        await say(one, "first")
+        id = (await one.sessions.names())["s"]
+        async with open_client(agent, state_dir=tmp_path) as two:
+            await two.sessions.close("s")
+            async with one.prompt("hang").session("s").stream() as turn:
+                await anext(turn)
+                with pytest.raises(harness.SessionBusy):
+                    await two.sessions.resume("t", id)
+
+
+async def test_a_turn_that_arrives_during_a_close_starts_afresh(tmp_path):
+    agent, names = usual_agent(), [f"s{number}" for number in range(24)]
+    async with open_client(agent, state_dir=tmp_path) as client:
+        for name in names:
+            await say(client, "old", name)
+    recalled = set()
+
+    async def recall(name):
+        with contextlib.suppress(harness.TurnCancelled):  # It came first, and the close ended it.
+            recalled.add(await say(client, "recall", name))
+
+    async with open_client(agent, state_dir=tmp_path) as client:
+        for name in names:  # Each is a coin toss.
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(client.sessions.close, name)
+                nursery.start_soon(recall, name)
+    assert "old" not in recalled
+
+
+async def test_a_conversation_with_a_recorded_name_cannot_get_a_second(tmp_path):
+    agent = usual_agent()
+    async with open_client(agent, state_dir=tmp_path) as client:
+        await say(client, "first", "a")
+    async with open_client(agent, state_dir=tmp_path) as client:
+        id = (await client.sessions.names())["a"]
+        with contextlib.suppress(harness.SessionBusy):
+            await client.sessions.load("b", id)
+        # Either refusing the load or moving the name is right.
+        assert list((await client.sessions.names()).values()) == [id]

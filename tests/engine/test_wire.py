@@ -77,7 +77,7 @@ async def test_deep_nesting_ends_the_turn_one_way_or_another(autojump_clock, dep
         stream[2] = stream[2].replace(b'"deep"', b"[" * depth + b"]" * depth)
         end = (await play(stream))[-1]
         assert isinstance(end, Completed) or failure(end) is harness.LimitExceeded
-    error = {"id": 3, "error": {"data": "deep"}}
+    error = {"jsonrpc": "2.0", "id": 3, "error": {"data": "deep"}}
     stream[2] = json.dumps(error).encode().replace(b'"deep"', b"[" * depth + b"]" * depth) + b"\n"
     assert failure((await play(stream))[-1]) in (harness.AgentError, harness.LimitExceeded)
 

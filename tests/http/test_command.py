@@ -134,6 +134,9 @@ def test_a_port_in_use(refusal):
 
 async def test_schemathesis_finds_no_fault(tmp_path):
     config = configured(tmp_path, "[http]\nallow_request_overrides = true")
+    # It tries the shortest timeouts too, and a turn that times out is rightly a 502.
+    statuses = 'checks.not_a_server_error.expected-statuses = ["2xx", "4xx", "502"]'
+    (tmp_path / "schemathesis.toml").write_text(statuses)
     async with open_served(tmp_path, *serve_command(tmp_path), *config, *ANY_PORT) as served:
         command = [
             *(sys.executable, "-m", "schemathesis.cli", "run", ROOT / "docs/openapi.yaml"),
@@ -148,5 +151,6 @@ async def test_schemathesis_finds_no_fault(tmp_path):
             command, cwd=tmp_path, env=env, capture_stdout=True, check=False
         )
     assert done.returncode == 0, done.stdout.decode()
+    assert served.log.count(b"' 502") == served.log.count(b"TurnTimeout")
     for answer in (b"/prompt' 200", b"/stream' 200", b"/prompt' 400", b"' 204", b"' 401"):
         assert answer in served.log
