@@ -113,6 +113,7 @@ class AgentConnection:
                 except Exception:
                     logger.exception("a runtime's adapter failed on an opened session")
 
+        self._opened_with = params
         if "sessionId" in params:
             self._listen(params["sessionId"])
         if replay_to and replay_to.outcome is None:
@@ -126,9 +127,9 @@ class AgentConnection:
             self.hang_up()
             raise
 
-    async def set_up(self, params: Json) -> None:
+    async def set_up(self) -> None:
         if self._adapter:
-            await self._adapter.set_up(self, params)
+            await self._adapter.set_up(self, self._opened_with)
 
     async def request(self, method: str, params: Json) -> Json:
         return await self.process.request(method, {"sessionId": self.id, **params})

@@ -215,7 +215,7 @@ class Conversation:
 
     async def _set_up(self, connection: AgentConnection) -> None:
         try:
-            await connection.set_up(self._params())
+            await connection.set_up()
         except Exception:
             await self.detach()
             self.id = self.id if self.has_context else None

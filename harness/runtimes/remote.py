@@ -26,31 +26,28 @@ _URL_PUNCTUATION = "/?%:@!$&'()*+,;=[]"
 
 
 class _Remote(Runtime):
-    _is_goose = False
-
     def check(self, settings: Settings) -> None:
         refuse_endpoint(settings)
         for name in ("env", "executable", "agent_config"):
             if getattr(settings, name):
                 raise ValueError(f"{name} cannot reach a remote agent: set it where that one runs")
 
-    def adapter(self, settings: Settings, emit: Callable[[Json], None]) -> Adapter:
-        return _Recognizer(emit, self)
-
-    async def after_open(self, settings: Settings, session: AgentSession) -> None:
-        # `goose serve` starts in a mode that never asks, where no policy would hold.
-        if self._is_goose and not Policy.of(settings.permissions).allows_everything:
-            await session.request("session/set_mode", {"modeId": "approve"})
+    def adapter(self, settings: Settings, emit: Callable[[Json], None]) -> Adapter | None:
+        return None if Policy.of(settings.permissions).allows_everything else _AsksGoose(emit)
 
 
-class _Recognizer(Adapter):
-    def __init__(self, emit: Callable[[Json], None], runtime: _Remote) -> None:
-        super().__init__(emit)
-        self._runtime = runtime
+class _AsksGoose(Adapter):
+    """`goose serve` starts in a mode that never asks, where no policy would hold."""
+
+    _is_goose = False
 
     def opened(self, result: Json) -> None:
         modes = [dig(mode, "id") for mode in dig(result, "modes", "availableModes") or ()]
-        self._runtime._is_goose = "approve" in modes and "smart_approve" in modes
+        self._is_goose = "approve" in modes and "smart_approve" in modes
+
+    async def set_up(self, session: AgentSession, params: Json) -> None:
+        if self._is_goose:
+            await session.request("session/set_mode", {"modeId": "approve"})
 
 
 class WebSocket(_Remote):
