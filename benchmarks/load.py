@@ -6,6 +6,7 @@ Also the memory of an idle session, and the cost of a turn at 100 sessions and a
 import argparse
 import collections
 import gc
+import itertools
 import random
 import statistics
 import time
@@ -85,21 +86,29 @@ async def storm(sessions, turns, chance):
     ]
 
 
-async def cost_per_turn(sessions, turns=30_000):
-    """Our CPU time for a turn, with every session running turns back to back, on four agents."""
+async def cost_per_turn(sessions, at_once, turns=30_000):
+    """Our CPU time for a turn on four agents, and the garbage collector's part of it."""
+    collecting = 0
 
-    async def converse(name, count):
-        for _ in range(count):
+    def time_collection(phase, _):
+        nonlocal collecting
+        collecting += time.process_time() * (1 if phase == "stop" else -1)
+
+    async def converse(names, count):
+        for name in itertools.islice(itertools.cycle(names), count):
             await client.prompt("echo x").session(name).call()
 
+    names = [f"s{number}" for number in range(sessions)]
     pool = harness.Pool(max_processes=4, sessions_per_process=sessions // 4)
+    gc.callbacks.append(time_collection)
     async with harness.open_client(AGENT, pool=pool) as client:
-        for count in (1, turns // sessions):
-            began = time.process_time()
+        for total in (sessions, turns):  # The first opens the sessions.
+            began, collecting = time.process_time(), 0
             async with trio.open_nursery() as nursery:
-                for number in range(sessions):
-                    nursery.start_soon(converse, f"s{number}", count)
-        return (time.process_time() - began) / turns
+                for first in range(at_once):
+                    nursery.start_soon(converse, names[first::at_once], total // at_once)
+        gc.callbacks.remove(time_collection)
+        return (time.process_time() - began) / turns, collecting / turns
 
 
 async def idle_bytes(sessions):
@@ -118,13 +127,14 @@ async def idle_bytes(sessions):
 
 async def main(arguments):
     rows = await storm(arguments.sessions, arguments.turns, random.Random(1))
-    costs = [(await cost_per_turn(100), await cost_per_turn(1000)) for _ in range(5)]
-    few, many = map(statistics.median, zip(*costs, strict=True))
-    rows += [
-        ("KB an idle session", f"{await idle_bytes(200) / 1000:.1f}"),
-        ("CPU a turn at 100 sessions", f"{few * 1e6:.0f} µs"),
-        ("CPU a turn at 1,000 sessions", f"{many * 1e6:.0f} µs ({many / few:.2f} times)"),
-    ]
+    rows.append(("KB an idle session", f"{await idle_bytes(200) / 1000:.1f}"))
+    loads = [(100, 100), (1000, 100), (1000, 1000)]
+    runs = [[await cost_per_turn(*load) for load in loads] for _ in range(5)]
+    costs = [[*map(statistics.median, zip(*each))] for each in zip(*runs)]  # noqa: B905
+    for (sessions, at_once), (cost, collecting) in zip(loads, costs, strict=True):
+        figures = f"{cost * 1e6:.0f} µs ({cost / costs[0][0]:.2f} times)"
+        figures += f", {collecting * 1e6:.0f} of them collecting garbage"
+        rows.append((f"CPU a turn: {sessions:,} sessions, {at_once:,} turns at once", figures))
     print("| | |\n|---|---|", *(f"| {name} | {value} |" for name, value in rows), sep="\n")
 
 

@@ -31,7 +31,6 @@ class Capabilities:
     session_capabilities: Json = attrs.Factory(dict)
     prompt_capabilities: Json = attrs.Factory(dict)
     mcp_capabilities: Json = attrs.Factory(dict)
-    providers: Json | None = None
 
     def offers(self, method: str) -> bool:
         if method == "session/load":

@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager, suppress
 import h11
 import trio
 
+from ...groups import open_service_nursery
 from .anthropic import Anthropic
 from .chat import Chat
 from .dialect import INPUT_TOKENS, Dialect, Json, openai_error
@@ -106,21 +107,12 @@ class ScriptedModel:
         (listener,) = await trio.open_tcp_listeners(0, host="127.0.0.1")
         self._port = listener.socket.getsockname()[1]
         try:
-            async with trio.open_nursery() as nursery:
+            async with open_service_nursery() as nursery:
                 nursery.start_soon(self._accept, listener, nursery)
                 yield self
-                nursery.cancel_scope.cancel()
-        except BaseExceptionGroup as group:
-            errors = [e for e in group.exceptions if not isinstance(e, trio.Cancelled)]
-            if len(errors) > 1:
-                raise
-            error = (errors or group.exceptions)[0]
-        else:
-            return
         finally:
             self._port = None
             listener.socket.close()  # Not aclose(), whose Cancelled would replace the error.
-        raise error  # Outside the handler, so that the group does not become its context.
 
     async def _accept(self, listener: trio.SocketListener, nursery: trio.Nursery) -> None:
         while True:
