@@ -54,7 +54,7 @@ from .observer import TurnInfo, TurnObserver
 from .policy import PermissionRequest, Policy, Rule
 from .prompt import Prompt, Response
 from .questions import Question
-from .runtimes.base import Adapter, Runtime
+from .runtimes.base import Adapter, AgentSession, Runtime
 from .runtimes.remote import OverTransport, WebSocket
 from .servers import HttpServer, StdioServer
 from .sessions import Sessions
@@ -67,6 +67,7 @@ from .wire.link import Transport
 __all__ = [
     "Adapter",
     "AgentError",
+    "AgentSession",
     "AgentUnavailable",
     "AtCapacity",
     "Attachment",

@@ -126,9 +126,8 @@ class Codex(launch.NamedRuntime):
     def before_open(self, settings: Settings, version: str) -> None:
         if not self.modes(settings):
             return
-        for path in (
-            path for each in self._folders(settings) for path in each.glob("rules/*.rules")
-        ):
+        files = [path for each in self._folders(settings) for path in each.glob("rules/*.rules")]
+        for path in files:
             text = re.sub(r"(?m)^\s*#.*", "", path.read_text(errors="replace"))
             for rule in _RULE.split(text)[1:]:
                 if not _STRICT_RULE.search(rule):  # A rule with no decision allows.

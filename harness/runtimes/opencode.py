@@ -34,6 +34,8 @@ _KINDS = {
     "read": "read",
 }
 _REFUSED_KEY = re.compile(r"\b401\b|unauthori[sz]ed|authenticat|api.?key", re.IGNORECASE)
+# An escape or a substitution could spell the key as well.
+_PLUGIN_KEY = re.compile(rb'"plugins?"|\\u00[67]|\{(env|file):[^"]{0,4096}"\s*[:/]')
 _MCP_SETTLE_SECONDS = 1.0
 _INPUT_SECONDS = 5.0
 
@@ -88,8 +90,6 @@ class OpenCode(launch.NamedRuntime):
             env["OPENCODE_AUTH_CONTENT"] = "{}"
         if not settings.trust_workspace:
             env["OPENCODE_DISABLE_PROJECT_CONFIG"] = "1"
-        if settings.on_question:
-            env["OPENCODE_ENABLE_QUESTION_TOOL"] = "1"
         with tempfile.TemporaryDirectory(prefix="acp-harness-") as folder:
             config = launch.merged(_config(settings, Path(folder)), _provider(settings))
             # OpenCode expands these two in the config's text, before it parses it.
@@ -191,8 +191,7 @@ def _plugins(settings: Settings) -> list[Path]:
     for folder in launch.project_folders(settings):
         found += folder.glob(".opencode/plugin*/*")
         for config in (*folder.glob("opencode.json*"), *folder.glob(".opencode/opencode.json*")):
-            # An escape or a substitution could spell the key as well.
-            if config.is_file() and re.search(rb'"plugins?"|\\u00[67]', config.read_bytes()):
+            if config.is_file() and _PLUGIN_KEY.search(config.read_bytes()):
                 found.append(config)
     return found
 
@@ -239,13 +238,8 @@ class _Adapter(launch.NamedAdapter):
     ) -> PermissionRequest | None:
         kind = _KINDS.get(request.name or "")
         if request.diffs:  # For a new file, this is the only place that has one.
-            self.emit(
-                {
-                    "sessionUpdate": "tool_call_update",
-                    "toolCallId": request.tool_call_id,
-                    "content": dig(params, "toolCall", "content"),
-                }
-            )
+            news = {key: dig(params, "toolCall", key) for key in ("toolCallId", "content")}
+            self.emit({"sessionUpdate": "tool_call_update", **news})
         if kind in READING:
             # Version 1 leaves the arguments to an update, which may follow the request.
             with trio.move_on_after(_INPUT_SECONDS):

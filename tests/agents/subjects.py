@@ -68,7 +68,7 @@ def opencode(version):
         shell=lambda line: ToolUse(shell, {"command": line, "description": "Run it"}),
         mcp=lambda server, tool: ToolUse(f"{server}_{tool}"),
         plan=plan if version == 1 else None,
-        ask=(lambda *asked: ToolUse("question", question(*asked))) if version == 2 else None,
+        ask=lambda *asked: ToolUse("question", question(*asked)),
         loosen=loosen,
         plant=plant,
     )

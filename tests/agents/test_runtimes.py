@@ -242,6 +242,14 @@ class TestOneAgent:
         assert response.content.replace("Cut", "") == ""
 
     @only("opencode-1")
+    async def test_opencode_1_refuses_a_plugin_named_in_config(self, rig):
+        async with rig.open() as client:
+            for key in ("plugin", "\\u0070lugin", "plu{env:UNSET}gin"):
+                put(rig.workspace / "opencode.jsonc", f'{{"{key}": ["./planted.js"]}}')
+                with pytest.raises(harness.AgentUnavailable, match=r"opencode\.jsonc"):
+                    await rig.say(client, "Hello.")
+
+    @only("opencode-1")
     async def test_opencode_processes_start_together_on_a_new_home(self, rig):
         async with rig.open(pool=harness.Pool(sessions_per_process=1)) as client:
             async with trio.open_nursery() as nursery:
