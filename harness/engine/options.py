@@ -54,10 +54,14 @@ class Negotiator:
     @property
     def configuration(self) -> Configuration:
         controls = self._controls.items()
+        offered = {name: tuple(control.offered) for name, control in controls}
+        provider, model = self._services.settings.provider, self._controls.get("model")
+        if provider and provider.base_url and model and model.current:
+            offered["model"] = (model.current,)  # The agent's catalogue is not this endpoint's.
         return Configuration(
             dict(self._resolutions),
             {name: control.current for name, control in controls if control.current},
-            {name: tuple(control.offered) for name, control in controls},
+            offered,
         )
 
     def absorb(self, state: messages.SessionState) -> None:

@@ -12,7 +12,9 @@ from harness.testing import Reply, ScriptedModel, ToolUse
 from harness.testing.contract.rig import SESSION
 
 from ..conftest import need
+from ..docs import example
 from ..installs import AGENTS
+from ..mcp_peers import Tracker
 from .subjects import put
 
 
@@ -129,6 +131,18 @@ async def test_a_loaded_conversation_has_this_clients_tools_and_policy(rig):
         await rig.use(client, rig.subject.write(marker, "x"))
     assert calls == [SESSION]
     assert not marker.exists()
+
+
+async def test_an_http_server_gets_its_headers(rig):
+    exec(example("mcp-oauth"), manual := {})
+    async with Tracker().serving() as tracker:
+        await tracker.sign_in(manual["oauth"], "ann")
+        token = next(iter(tracker.issued))
+        server = harness.HttpServer("tracker", tracker.url, {"Authorization": f"Bearer {token}"})
+        policy = Policy(allow=[Rule(server="tracker", tool="whoami")])
+        async with rig.open(mcp_servers=[server], permissions=policy) as client:
+            await rig.use(client, rig.subject.mcp("tracker", "whoami"))
+    assert rig.saw("signed in as ann")
 
 
 class TestOneAgent:
