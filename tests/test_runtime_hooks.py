@@ -105,3 +105,12 @@ async def test_a_system_prompt_is_never_dropped(monkeypatch):
         with pytest.raises(harness.UnsupportedOperation, match="system_prompt"):
             await say(client)
     assert agent.params("session/new") == []
+
+
+async def test_commands_that_share_a_program_do_not_share_names(tmp_path):
+    one, other = (ScriptedAgent().command(tmp_path / name) for name in ("one", "other"))
+    async with harness.open_client(one, state_dir=tmp_path / "state") as client:
+        await say(client)
+    for command, names in [(one, ["a"]), (other, [])]:
+        async with harness.open_client(command, state_dir=tmp_path / "state") as client:
+            assert list(await client.sessions.names()) == names

@@ -111,7 +111,7 @@ async def open_engine(runtime: Runtime, settings: Settings) -> AsyncIterator[Eng
         if settings.state_dir:
             from .store import open_store
 
-            store = await stack.enter_async_context(open_store(runtime.id, settings))
+            store = await stack.enter_async_context(open_store(runtime.store_key, settings))
         outer = await stack.enter_async_context(open_service_nursery())
         outer.start_soon(keep_nursery)
         try:

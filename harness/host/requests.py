@@ -3,6 +3,7 @@
 import logging
 import shlex
 import uuid
+from collections import deque
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TypeAlias, TypeVar
@@ -11,6 +12,7 @@ import attrs
 import trio
 
 from ..events import Diff
+from ..limits import OPEN_REQUESTS
 from ..policy import CHANGING, PermissionRequest
 from ..questions import Question
 from ..settings import Settings
@@ -65,7 +67,7 @@ class Host:
         self._emit = emit
         self._judge = Judge(settings)
         # An agent asks for a tool call, and then for its file or terminal: that is one decision.
-        self._granted: list[PermissionRequest] = []
+        self._granted: deque[PermissionRequest] = deque(maxlen=OPEN_REQUESTS)
         self._terminals: dict[str, Terminal] = {}
 
     def end_turn(self) -> None:

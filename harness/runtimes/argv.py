@@ -1,5 +1,6 @@
 """Any agent that speaks ACP on its standard streams."""
 
+import hashlib
 import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -15,6 +16,12 @@ class ArgvRuntime(Runtime):
     def __init__(self, argv: Sequence[StrPath]) -> None:
         self._argv = servers.argv(argv)
         self.id = os.path.basename(self._argv[0])
+
+    @property
+    def store_key(self) -> str:
+        # The program alone may be `npx` or `docker`, and an argument may be a secret.
+        digest = hashlib.sha256("\0".join(self._argv).encode()).hexdigest()
+        return f"{self.id} {digest[:16]}"
 
     def check(self, settings: Settings) -> None:
         if settings.executable or settings.agent_config:

@@ -76,7 +76,7 @@ class Runtime(abc.ABC):
     """How to reach one kind of agent, and its quirks. Only `id` and `connect` are required.
 
     Attributes:
-        id: A short name, which `client.runtime_id` reports and stored session names are kept by.
+        id: A short name, which `client.runtime_id` reports.
         secrets: Strings to mask in what the agent says back, besides those in the settings.
         mcp_is_per_session: False if one session's MCP servers show in the others of its process.
             None means unknown.
@@ -97,6 +97,11 @@ class Runtime(abc.ABC):
     message_ids_are_unique: bool = True
     models_name_their_provider: bool = False
     session_variable: str | None = None
+
+    @property
+    def store_key(self) -> str:
+        """What stored session names are kept by. Agents that share it share conversations."""
+        return self.id
 
     @abc.abstractmethod
     def connect(self, settings: Settings) -> AbstractAsyncContextManager[Endpoint]:
