@@ -31,10 +31,11 @@ async def run(args: argparse.Namespace) -> int:
         raise ValueError("chat needs a terminal: in a pipe or a script, use `acp-harness run`")
     terminal = Terminal()
     policy = _asking(settings, terminal)
+    settings = attrs.evolve(settings, permissions=policy, on_question=terminal.answer)
     assert settings.state_dir
     history = settings.state_dir / "chat-history.v1"
     state_dir = settings.state_dir if args.session else None
-    async with open_client(agent, settings, permissions=policy, state_dir=state_dir) as client:
+    async with open_client(agent, settings, state_dir=state_dir) as client:
         name = args.session or "chat"
         session = await _open(client, name)
         hello = f"{session} in {settings.workspace}. Ctrl-C ends a turn, and Ctrl-D the chat."

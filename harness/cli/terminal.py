@@ -1,5 +1,6 @@
-"""Shows a turn to a person, and puts the agent's permission requests to them."""
+"""Shows a turn to a person, and puts the agent's requests and questions to them."""
 
+import contextlib
 import itertools
 import json
 import os
@@ -16,11 +17,13 @@ from .. import (
     ModeChanged,
     PermissionRequest,
     PlanUpdated,
+    Question,
     Text,
     Thought,
     ToolCallStarted,
     ToolCallUpdated,
 )
+from . import forms
 from .text import BOLD, DIM, GREEN, RED, YELLOW, one_line, printable, styled
 from .views import View
 
@@ -99,17 +102,49 @@ class Terminal(View):
         details = await trio.to_thread.run_sync(list, _details(request), abandon_on_cancel=True)
         async with self._asking:
             self._line(f"? {one_line(request.kind)}: {one_line(request.title)}", BOLD)
-            for line, style in details:
-                self._line(f"  │ {line}", style)
-            await self.output.flush()
-            # What was typed before the question was on the screen is no answer to it.
-            termios.tcflush(sys.stdin, termios.TCIFLUSH)
-            self._flow("  Allow? [y/N] ", BOLD)
-            await trio.lowlevel.wait_readable(sys.stdin)
-            answer = os.read(sys.stdin.fileno(), 4096)
-            if answer.endswith(b"\n"):
-                self._open_line = None
-            return answer.strip().lower() in (b"y", b"yes")
+            for text, style in details:
+                self._quote(text, style)
+            return await self._confirm("Allow?")
+
+    async def answer(self, question: Question) -> dict[str, object] | None:
+        """An `on_question` callback. Ctrl-D declines, and so does skipping every field."""
+        await trio.sleep(_CATCH_UP_SECONDS)
+        fields, values = forms.fields(question.schema), {}
+        async with self._asking:
+            self._line("? The agent asks (Ctrl-D declines)", BOLD)
+            self._quote(question.message)
+            if not fields:
+                return {} if await self._confirm("Accept?") else None
+            for field in fields:
+                self._quote("\n".join(field.lines()))
+                while field.name not in values:
+                    if (line := await self._input(f"{field.hint()}:")) is None:
+                        return None
+                    if not (line or field.required):
+                        break
+                    with contextlib.suppress(ValueError, KeyError):  # It is asked again.
+                        values[field.name] = field.read(line)
+        return values or None
+
+    async def _confirm(self, question: str) -> bool:
+        return (await self._input(f"{question} [y/N]") or "").lower() in ("y", "yes")
+
+    async def _input(self, prompt: str) -> str | None:
+        """The line that is typed next, or None at Ctrl-D."""
+        await self.output.flush()
+        # What was typed before the question was on the screen is no answer to it.
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        self._flow(f"  {prompt} ", BOLD)
+        await trio.lowlevel.wait_readable(sys.stdin)
+        line = os.read(sys.stdin.fileno(), 4096)
+        if line.endswith(b"\n"):
+            self._open_line = None
+        return line.decode(errors="replace").strip() if line else None
+
+    def _quote(self, text: str, style: str = "") -> None:
+        """The margin keeps the agent's lines from passing for ours."""
+        for line in text.split("\n"):
+            self._line(f"  │ {line}", style)
 
     def _update_tool_call(self, event: ToolCallUpdated) -> None:
         title = self._running[event.id] = event.title or self._running[event.id]
@@ -143,12 +178,11 @@ class Terminal(View):
 
 
 def _details(request: PermissionRequest) -> Iterator[tuple[str, str]]:
-    """All that a yes would allow, as lines and their styles. Nothing is cut short."""
+    """All that a yes would allow, as texts and their styles. Nothing is cut short."""
     if request.command:
-        yield from ((line, "") for line in f"$ {request.command}".split("\n"))
+        yield f"$ {request.command}", ""
     elif request.input and not request.diffs:
-        arguments = json.dumps(request.input, indent=2, ensure_ascii=False)
-        yield from ((line, "") for line in arguments.split("\n"))
+        yield json.dumps(request.input, indent=2, ensure_ascii=False), ""
     changed = {diff.path for diff in request.diffs}
     yield from ((path.replace("\n", r"\n"), "") for path in request.paths if path not in changed)
     for diff in request.diffs:

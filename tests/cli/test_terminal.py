@@ -1,5 +1,6 @@
 """`run` and `chat` in a real terminal, which tmux provides."""
 
+import json
 import re
 import shlex
 import shutil
@@ -26,7 +27,7 @@ class Tmux:
         shell = self._shell
         command = shlex.join([*shell.argv, *words, *shell.agent])
         script = f'trap : INT; {command}; echo "status $?"; exec cat'
-        self("new-session", "-d", "-x100", "-y60", "-c", shell.workspace, "sh", "-c", script)
+        self("new-session", "-d", "-x120", "-y60", "-c", shell.workspace, "sh", "-c", script)
 
     def screen(self):
         return self("capture-pane", "-p").rstrip()
@@ -153,6 +154,41 @@ def test_chat_puts_to_the_person_what_the_policy_leaves_open(shell, tmux):
     tmux.see(r"(?s)a\.py.*│  keep\n  │ -old\n  │ \+new.*\[y/N\]$")
     tmux.type("y", "Enter")
     tmux.see("allow_once")
+
+
+def test_chat_puts_the_agents_questions_to_the_person(shell, tmux):
+    colours = [{"const": "t", "title": "Teal"}, {"const": "o", "title": "Ochre\x1b[2J"}]
+    properties = {
+        "colour": {"type": "string", "title": "Colour", "oneOf": colours},
+        "sizes": {"type": "array", "items": {"type": "string", "enum": ["S", "M", "L"]}},
+        "count": {"type": "integer"},
+        "gift": {"type": "boolean"},
+        "note": {"type": "string"},
+    }
+    schema = {"type": "object", "properties": properties, "required": ["colour"]}
+    form = {"mode": "form", "message": "Which shirt?", "requestedSchema": schema}
+    shell.use(ScriptedAgent(Call("elicitation/create", form)))
+    tmux.start("chat")
+    tmux.say("go")
+    for prompt, line in [
+        (r"│ Which shirt\?\n  │ Colour\n  │   1. Teal\n  │   2. Ochre\\x1b\[2J\n  Its number:", ""),
+        ("Its number:\n  Its number:", "3"),
+        ("3\n  Its number:", "2"),
+        ("Their numbers, or Enter to skip:", "1, 3"),
+        ("A whole number, or Enter to skip:", "12"),
+        ("y or n, or Enter to skip:", "n"),
+        ("Text, or Enter to skip:", ""),
+    ]:
+        tmux.see(prompt + "$")
+        tmux.type("-l", line + "\n")
+    tmux.see(r"accept.*\n>$")
+    content = {"colour": "o", "sizes": ["S", "L"], "count": 12, "gift": False}
+    assert json.loads(tmux.screen().splitlines()[-2]) == {"action": "accept", "content": content}
+
+    tmux.say("go")
+    tmux.see("Its number:$")
+    tmux.type("C-d")
+    tmux.see(r'"decline"}\n>$')
 
 
 def test_chat_needs_a_terminal(shell):
