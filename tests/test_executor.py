@@ -142,3 +142,13 @@ def test_availability_and_version(executor, tmp_path):
         missing = blocking.Executor(client)
         assert (missing.is_available(), missing.get_version()) == (False, None)
     assert (missing.is_available(), missing.get_version()) == (False, None)
+
+
+@pytest.mark.parametrize("method", ["", "_streaming", "_streaming_json"])
+def test_options_in_the_place_of_resume_are_refused(method):
+    agent = ScriptedAgent()
+    with harness.blocking.open_client(agent) as client:
+        execute = getattr(harness.blocking.Executor(client), f"execute_in_session{method}")
+        with pytest.raises(ValueError, match="resume must be True or False, not Options"):
+            execute("chat", "Tidy up", harness.Options(mode="plan"))
+    assert not agent.received

@@ -48,13 +48,13 @@ class Executor:
         self, session_name: str, prompt: str, resume: bool = True, options: Options | None = None
     ) -> str:
         """The answer to a prompt in a named conversation."""
-        return self._prompt(prompt, options).session(session_name).call().content
+        return self._in_session(session_name, prompt, resume, options).call().content
 
     def execute_in_session_streaming(
         self, session_name: str, prompt: str, resume: bool = True, options: Options | None = None
     ) -> Generator[str, None, None]:
         """As `execute_in_session`, but the pieces of the answer as they come."""
-        return _stream(self._prompt(prompt, options).session(session_name), Turn.content)
+        return _stream(self._in_session(session_name, prompt, resume, options), Turn.content)
 
     def execute_in_session_streaming_json(
         self, session_name: str, prompt: str, resume: bool = True, options: Options | None = None
@@ -62,7 +62,7 @@ class Executor:
         """The turn as goose's JSON lines. The last is `complete`, after a failure too."""
         render = GooseLines(self._client.runtime_id).render
         return _stream(
-            self._prompt(prompt, options).session(session_name),
+            self._in_session(session_name, prompt, resume, options),
             lambda turn: (line for event in turn for line in render(event)),
         )
 
@@ -83,6 +83,14 @@ class Executor:
 
     def _prompt(self, text: str, options: Options | None) -> Prompt:
         return self._client.prompt(checks.word(text, "the prompt")).options(options)
+
+    def _in_session(self, name: str, text: str, resume: bool, options: Options | None) -> Prompt:
+        if not isinstance(resume, bool):  # Options in its place would be ignored along with it.
+            raise ValueError(
+                f"resume must be True or False, not {type(resume).__name__}: "
+                "give options by name, as options=..."
+            )
+        return self._prompt(text, options).session(name)
 
 
 def _stream(prompt: Prompt, read: Callable[[Turn], Iterable[str]]) -> Generator[str, None, None]:
