@@ -246,3 +246,30 @@ async def test_an_oversized_request_is_refused(monkeypatch):
     monkeypatch.setattr("harness.host.mcp_proxy.MESSAGE_BYTES", 2**16)
     async with upstream(echo) as origin, proxied(f"{origin}/mcp") as (_, url):
         assert (await post(url, content=b" " * 2**22)).status_code == 413
+
+
+@pytest.mark.parametrize("hangs", [False, True])
+async def test_sessions_that_the_agent_left_open_are_ended_upstream(hangs):
+    ids, deleted = iter(["m1", "m2"]), []
+
+    async def endpoint(request):
+        headers = request.headers
+        if request.method == "DELETE":
+            names = ["mcp-session-id", "mcp-protocol-version", "authorization"]
+            deleted.append([headers.get(name) for name in names])
+            while (
+                hangs and len(deleted) > 1 and (await request.receive())["type"] == "http.request"
+            ):
+                pass
+        return Response(headers={"mcp-session-id": headers.get("mcp-session-id") or next(ids)})
+
+    route = Route("/mcp", endpoint, methods=["POST", "DELETE"])
+    async with serving(lambda _: Starlette(routes=[route])) as origin:
+        async with proxied(f"{origin}/mcp") as (_, ann):
+            await post(ann)
+            await post(ann)
+            await post(ann, headers={"mcp-session-id": "m2", "mcp-protocol-version": "2025-11-25"})
+            async with httpx2.AsyncClient(trust_env=False) as agent:
+                await agent.delete(ann, headers={"mcp-session-id": "m1"})
+    token = f"Bearer {TOKEN}-ann"
+    assert deleted == [["m1", None, token], ["m2", "2025-11-25", token]]

@@ -29,6 +29,8 @@ _METHODS = ("GET", "POST", "DELETE")
 # With these and `Mcp-*`, the agent can neither claim an identity nor be handed one.
 _HEADERS = {b"accept", b"allow", b"content-type", b"last-event-id", b"retry-after", b"user-agent"}
 _CONNECT_SECONDS = 30
+_GOODBYE_SECONDS = 1
+_SESSION_ID, _VERSION = "mcp-session-id", "mcp-protocol-version"
 
 _tls_context = functools.cache(httpx2.create_ssl_context)  # Reading certificates blocks the loop.
 
@@ -46,6 +48,7 @@ class Proxy:
         self._auth = auth
         self._secrets = secrets
         self._principal = owner.principal
+        self._open_sessions: dict[str, httpx2.Headers] = {}  # With what a DELETE of each needs.
         # Its own client, so that cookies and connections are never shared between principals.
         self._client = httpx2.AsyncClient(
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
@@ -62,6 +65,11 @@ class Proxy:
         try:
             async with self._client:
                 yield
+                # The route ends before the agent's own DELETE can come, if it sends one at all.
+                with trio.move_on_after(_GOODBYE_SECONDS):
+                    async with trio.open_nursery() as nursery:
+                        for headers in self._open_sessions.values():
+                            nursery.start_soon(self._end_session, headers)
         finally:
             logging.getLogger("httpx2").removeFilter(self._mask_url)
 
@@ -84,7 +92,9 @@ class Proxy:
         async with open_service_nursery() as nursery:
             nursery.start_soon(cancel_on_hang_up)
             try:
-                async with aclosing(await self._ask(request, body)) as response:
+                headers = httpx2.Headers(_passed_on(request.headers.raw))
+                async with aclosing(await self._ask(request.method, headers, body)) as response:
+                    self._note_session(request.method, headers, response)
                     if (status := response.status_code) in (401, 403, 407):
                         # As it stands, it would start the agent's own login, or quote the token.
                         raise _Refusal(f"it refused the credentials with HTTP {status}")
@@ -97,8 +107,21 @@ class Proxy:
             else:
                 await send({"type": "http.response.body"})
 
-    async def _ask(self, request: Request, body: bytes) -> httpx2.Response:
-        headers = httpx2.Headers(_passed_on(request.headers.raw))
+    def _note_session(self, method: str, sent: httpx2.Headers, response: httpx2.Response) -> None:
+        if id := sent.get(_SESSION_ID):
+            if response.status_code == 404 or (method == "DELETE" and response.is_success):
+                self._open_sessions.pop(id, None)
+            elif id in self._open_sessions and (version := sent.get(_VERSION)):
+                self._open_sessions[id][_VERSION] = version
+        elif id := response.headers.get(_SESSION_ID):
+            self._open_sessions[id] = httpx2.Headers({_SESSION_ID: id})
+
+    async def _end_session(self, headers: httpx2.Headers) -> None:
+        with suppress(Exception):  # A courtesy: the user may have signed out, or the server gone.
+            await (await self._ask("DELETE", headers, b"")).aclose()
+
+    async def _ask(self, method: str, given: httpx2.Headers, body: bytes) -> httpx2.Response:
+        headers = given.copy()
         headers.update(self._server.headers)
         credentials = await self._auth(self._server, self._principal)
         if isinstance(credentials, Mapping):
@@ -109,9 +132,7 @@ class Proxy:
         elif not isinstance(credentials, httpx2.Auth | None):
             kind = f"{type(credentials).__module__}.{type(credentials).__name__}"
             raise _Refusal(f"mcp_auth must return an httpx2.Auth, headers or None, not {kind}")
-        outgoing = self._client.build_request(
-            request.method, self._url, headers=headers, content=body
-        )
+        outgoing = self._client.build_request(method, self._url, headers=headers, content=body)
         if not isinstance(credentials, httpx2.Auth):
             # With None, a password in the URL would replace the header.
             credentials = httpx2.Auth() if "authorization" in headers else None
