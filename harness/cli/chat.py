@@ -10,9 +10,10 @@ import attrs
 import trio
 
 from .. import Client, PermissionRequest, Policy, Prompt, Settings, open_client
+from ..groups import open_service_nursery
 from ..host.judge import Judge
 from . import arguments
-from .status import Status, complain, report
+from .status import Status, complain, quit_signals, report
 from .terminal import Terminal
 from .text import DIM, printable, styled
 from .views import show_turn
@@ -25,6 +26,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 async def run(args: argparse.Namespace) -> int:
+    status: int = Status.OK
+
+    async def quit_on_signal() -> None:
+        nonlocal status
+        status = 128 + await anext(signals)
+        nursery.cancel_scope.cancel()
+
+    with trio.open_signal_receiver(*quit_signals()) as signals:
+        async with open_service_nursery() as nursery:
+            nursery.start_soon(quit_on_signal)
+            await _chat(args)
+    return status
+
+
+async def _chat(args: argparse.Namespace) -> None:
     # A person is there to stop a turn, and may be slow to answer a question.
     agent, settings = arguments.for_session(args, timeout=math.inf)
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
@@ -46,7 +62,6 @@ async def run(args: argparse.Namespace) -> int:
             await _converse(client, client.prompt().session(name), terminal, history)
         finally:
             signal.signal(signal.SIGINT, handler)
-    return Status.OK
 
 
 def _asking(settings: Settings, terminal: Terminal) -> Policy:

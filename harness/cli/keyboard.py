@@ -37,7 +37,8 @@ class Keyboard:
         except EOFError:
             return None
         finally:
-            termios.tcsetattr(sys.stdin, termios.TCSANOW, before)
+            with contextlib.suppress(termios.error):  # The terminal may have been closed.
+                termios.tcsetattr(sys.stdin, termios.TCSANOW, before)
         if line.strip():
             self._remember(line)
         return line

@@ -9,7 +9,7 @@ import trio
 from .. import checks, open_client
 from ..limits import MESSAGE_BYTES, MIB
 from . import arguments
-from .status import complain, report
+from .status import complain, quit_signals, report
 from .views import Answer, Goose, JsonLines, View, show_turn
 
 
@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 async def run(args: argparse.Namespace) -> int:
     agent, settings = arguments.for_session(args)
     texts = _texts(args.prompt)
-    with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+    with trio.open_signal_receiver(signal.SIGINT, *quit_signals()) as signals:
         state_dir = settings.state_dir if args.session else None
         async with open_client(agent, settings, state_dir=state_dir) as client:
             prompt = client.prompt().session(args.session) if args.session else client.prompt()

@@ -2,6 +2,7 @@
 
 import enum
 import logging
+import signal
 import sys
 
 from .. import Completed, Failed, SessionLost, StopReason, Turn, TurnTimeout
@@ -18,6 +19,12 @@ class Status(enum.IntEnum):
     NO_SESSION = 4
     PERMISSION_DENIED = 5
     INTERRUPTED = 130
+
+
+def quit_signals() -> list[signal.Signals]:
+    """Unhandled, these would end a command before it has removed the agent's temporary files."""
+    under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+    return [signal.SIGTERM] if under_nohup else [signal.SIGTERM, signal.SIGHUP]
 
 
 def status_of(error: Exception) -> Status:

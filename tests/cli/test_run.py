@@ -151,9 +151,17 @@ def test_goose_lines_end_in_complete_after_a_failure(shell):
     assert [line["type"] for line in lines(stdout)] == ["message", "notification", "complete"]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+NOT_UNDER_NOHUP = """
+import signal, sys, harness.cli
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+sys.exit(harness.cli.main())
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_cancels_the_turn_on_the_agent(shell, number):
     sent = shell.overhear(ScriptedAgent(Say("working"), Sleep()))
+    shell.argv[1:] = ["-P", "-c", NOT_UNDER_NOHUP]
     with shell.start("run", "go", "--format", "json") as process:
         assert b"working" in process.stdout.readline()
         started = psutil.Process(process.pid).children(recursive=True)

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import tempfile
 
+import psutil
 import pytest
 
 from harness.testing import Ask, Call, Echo, Fail, Recall, Say, ScriptedAgent, Sleep, Tool, Update
@@ -189,6 +190,21 @@ def test_chat_puts_the_agents_questions_to_the_person(shell, tmux):
     tmux.see("Its number:$")
     tmux.type("C-d")
     tmux.see(r'"decline"}\n>$')
+
+
+@pytest.mark.parametrize("in_a_turn", [False, True])
+def test_chat_stops_in_order_on_sigterm(shell, tmux, in_a_turn):
+    sent = shell.overhear(ScriptedAgent(Say("working"), Sleep()))
+    tmux.start("chat")
+    tmux.see(r"\n>$")
+    if in_a_turn:
+        tmux.say("go")
+        tmux.see("working")
+    [chat] = psutil.Process(int(tmux("display-message", "-p", "#{pane_pid}"))).children()
+    chat.terminate()
+    tmux.see("status 143")
+    assert "Terminated" not in tmux.screen()
+    assert ("session/cancel" in sent.read_text()) == in_a_turn
 
 
 def test_chat_needs_a_terminal(shell):
