@@ -18,7 +18,7 @@ from .. import checks, config, open_client
 from ..config import Config
 from ..groups import open_service_nursery
 from . import arguments
-from .status import Status, complain
+from .status import Status, complain, quit_signals
 from .text import printable
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ async def run(args: argparse.Namespace) -> int:
         )
 
     _log_to_stderr()
-    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+    with trio.open_signal_receiver(signal.SIGINT, *quit_signals()) as signals:
         async with open_client(loaded.agent, loaded.settings) as client:
             with in_table():
                 app = http.create_app(client, authenticate=authenticate, **keywords)
@@ -92,7 +92,7 @@ async def run(args: argparse.Namespace) -> int:
 
 
 async def _watch(signals: AsyncIterator[int], stop: trio.Event, now: trio.CancelScope) -> None:
-    if await anext(signals) == signal.SIGTERM:
+    if await anext(signals) != signal.SIGINT:
         logger.info("stopping once the running turns have finished")
         stop.set()
         await anext(signals)

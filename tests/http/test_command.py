@@ -9,6 +9,7 @@ import pytest
 import trio
 
 from harness.cli import main
+from harness.cli.status import quit_signals
 from harness.testing import Say, Sleep
 
 from ..docs import ROOT, example
@@ -53,7 +54,8 @@ async def test_the_manuals_config(tmp_path):
         assert (await http.get("/api/acp/sessions")).status_code == 401
 
 
-async def test_sigterm_lets_turns_finish_for_a_bounded_time(tmp_path):
+@pytest.mark.parametrize("number", quit_signals())
+async def test_sigterm_lets_turns_finish_for_a_bounded_time(tmp_path, number):
     agent = scripted().on("slow", Say("a"), Sleep(1), Say("b"))
     config = configured(
         tmp_path, '[http]\npath = "/x"\ntokens = "tokens.toml"\nshutdown_grace = "4s"'
@@ -66,7 +68,7 @@ async def test_sigterm_lets_turns_finish_for_a_bounded_time(tmp_path):
         http.stream("POST", "/x/stream", json={"prompt": "slow"}) as slow,
     ):
         children = psutil.Process(served.process.pid).children(recursive=True)
-        served.process.terminate()
+        served.process.send_signal(number)
         assert "".join(events((await slow.aread()).decode())) == "ab"
         with pytest.raises(httpx.TransportError):
             await http.get("/x/health")
