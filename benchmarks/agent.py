@@ -5,6 +5,7 @@ The prompt says what to do:
     when      one chunk, the time at which the last cancel arrived, and the answer in one write
     burst N   N chunks and the answer
     hold      one chunk, the time now, and then nothing until cancelled
+    poll      the same, but without sleeping, so that no time goes in waking it
     flood     chunks as fast as they are read, until cancelled
     trickle   fifty chunks a second, until cancelled
     file PATH the session updates in a file of JSON lines, and the answer
@@ -58,6 +59,7 @@ class Agent:
     def __init__(self):
         self.open = {}
         self.flood = b""
+        self.polling = False
         self.trickles = {}
         self.late = {}
         self.stored = int(sys.argv[1]) if sys.argv[1:] else 0
@@ -78,8 +80,10 @@ class Agent:
                     send(line)
                     next_trickle = max(next_trickle, time.monotonic() - 0.01)
                     next_trickle += 0.02 / len(self.trickles)
-                if not select.select([0], [], [], max(wait, 0))[0]:
+                if not select.select([0], [], [], 0 if self.polling else max(wait, 0))[0]:
                     continue
+            elif self.polling and not select.select([0], [], [], 0)[0]:
+                continue
             if not (data := os.read(0, 1 << 16)):
                 return
             arrived = time.monotonic()
@@ -96,7 +100,7 @@ class Agent:
             self.prompt(message["id"], session, *params["prompt"][0]["text"].split(" ", 1))
         elif method == "session/cancel":
             if session in self.open:
-                self.cancelled_at, self.flood = arrived, b""
+                self.cancelled_at, self.flood, self.polling = arrived, b"", False
                 self.trickles.pop(session, None)
                 send(self.late.pop(session, b"") + answer(self.open.pop(session), b"cancelled"))
         elif "id" in message:
@@ -138,7 +142,7 @@ class Agent:
             self.open[session], self.late[session] = id, chunk(session, argument.encode())
             send(self.late[session])
         else:
-            self.open[session] = id
+            self.open[session], self.polling = id, verb == "poll"
             if verb == "flood":
                 self.flood = chunk(session, WORDS) * BATCH
             elif verb == "trickle":

@@ -20,15 +20,17 @@ FLOOD_TAKEN = 2000
 ROWS = {
     "events": ("Events a second", 50, 15),
     "turn": ("One-chunk turn", 50, 2),
-    "leave.wire": ("Leaving the block, until the agent has the cancel", 50, 3),
+    "leave.wire": ("Leaving the block, until a sleeping agent has the cancel", 50, 3),
+    "poll.wire": ("... until a polling agent has it", 50, 3),
     "leave.free": ("... until the caller is free", 50, None),
     "leave.next": ("... until the next turn is done", 50, 2),
     "flood.next": ("... the same, while the agent floods", 50, 50),
-    "busy.wire": ("... until the agent has the cancel, while 100 sessions stream", 99, 2),
-    "busy.react": ("... the same, counted from the chunk that made the caller leave", 99, None),
-    "outside.wire": ("The caller's scope or task, until the agent has the cancel", 50, 1),
+    "busy.wire": ("While 100 sessions stream: until a sleeping agent has the cancel", 99, 2),
+    "busy-poll.wire": ("... until a polling agent has it", 99, 2),
+    "busy.react": ("... from the chunk that made the caller leave, agent sleeping", 99, None),
+    "outside.wire": ("The caller's scope or task, until a sleeping agent has the cancel", 50, 1),
     "outside.free": ("... until the caller is free", 50, None),
-    "timeout.wire": ("The deadline, until the agent has the cancel", 50, None),
+    "timeout.wire": ("The deadline, until a sleeping agent has the cancel", 50, None),
     "timeout.free": ("... until the caller is free", 50, None),
     "import": ("Import time", 50, 4),
     "memory": ("Resident memory after import, MB", 50, 2),
@@ -67,11 +69,13 @@ async def scenarios(side):
         await side.call("when")
         note("turn", monotonic() - began)
     await cancels("leave", 2000, side.leave, "hold", 1)
+    await cancels("poll", 2000, side.leave, "poll", 1)
     if hasattr(side, "time_out"):
         await cancels("outside", 1000, side.cancel_from_outside)
         await cancels("timeout", 200, side.time_out)
         async with side.busy(100):
             await cancels("busy", 2000, side.leave, "hold", 1)
+            await cancels("busy-poll", 2000, side.leave, "poll", 1)
     await cancels("flood", 30, side.leave, "flood", FLOOD_TAKEN)
     began = monotonic()
     assert await side.count(f"burst {BURST}") == BURST
@@ -124,9 +128,9 @@ def draw(results, path):
     import matplotlib.pyplot as plot
 
     titles = {
-        "leave.wire": "Leaving the block, until the agent has the cancel",
-        "busy.wire": "The same, while 100 sessions stream",
-        "outside.wire": "The caller's scope or task, until the agent has the cancel",
+        "leave.wire": "Leaving the block, until a sleeping agent has the cancel",
+        "poll.wire": "Leaving the block, until a polling agent has it",
+        "busy.wire": "While 100 sessions stream, until a sleeping agent has it",
         "flood.next": "Under a flood, until the next turn is done",
     }
     labels = {"ours": "trio-acp-harness", "sdk": "official SDK", "floor": "bare loop"}
@@ -135,7 +139,8 @@ def draw(results, path):
         for side, colour in zip(SIDES, ["#0072b2", "#d55e00", "#777777"], strict=True):
             if values := [1e6 * value for each in results[side] for value in each.get(name, ())]:
                 axis.ecdf(values, label=labels[side], color=colour)
-        axis.set(title=title, xscale="log", xlabel="microseconds")
+        axis.set_title(title, fontsize=10)
+        axis.set(xscale="log", xlabel="microseconds")
         axis.grid(alpha=0.3)
     for axis in axes[:, 0]:
         axis.set_ylabel("share of cancels")

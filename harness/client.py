@@ -95,6 +95,7 @@ async def open_client(
 
     Raises:
         ValueError: The agent or a setting is not valid.
+        UnsupportedOperation: The agent is known to lack what a setting needs.
     """
     if not isinstance(settings, Settings | None):
         raise ValueError(f"settings must be a Settings, not {type(settings).__name__}")

@@ -9,9 +9,18 @@ from pathlib import Path
 import attrs
 import trio
 
-from .. import Client, PermissionRequest, Policy, Prompt, Settings, open_client
+from .. import (
+    Client,
+    PermissionRequest,
+    Policy,
+    Prompt,
+    Settings,
+    UnsupportedOperation,
+    open_client,
+)
 from ..groups import open_service_nursery
 from ..host.judge import Judge
+from ..runtimes import Agent
 from . import arguments
 from .status import Status, complain, quit_signals, report
 from .terminal import Terminal
@@ -47,7 +56,18 @@ async def _chat(args: argparse.Namespace) -> None:
         raise ValueError("chat needs a terminal: in a pipe or a script, use `acp-harness run`")
     terminal = Terminal()
     policy = _asking(settings, terminal)
-    settings = attrs.evolve(settings, permissions=policy, on_question=terminal.answer)
+    settings = attrs.evolve(settings, permissions=policy)
+    try:
+        await _talk(args, agent, attrs.evolve(settings, on_question=terminal.answer), terminal)
+    except UnsupportedOperation as error:
+        if error.method != "elicitation/create":
+            raise
+        await _talk(args, agent, settings, terminal)
+
+
+async def _talk(
+    args: argparse.Namespace, agent: Agent, settings: Settings, terminal: Terminal
+) -> None:
     assert settings.state_dir
     history = settings.state_dir / "chat-history.v1"
     state_dir = settings.state_dir if args.session else None

@@ -37,6 +37,7 @@ class Gemini(launch.NamedRuntime):
 
     def check(self, settings: Settings) -> None:
         super().check(settings)
+        self.refuse_questions(settings)
         policy = launch.policy(settings)
         if policy.denied_reads and policy.may_run_commands:
             raise ValueError(

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import attrs
 
-from ..errors import AgentUnavailable
+from ..errors import AgentUnavailable, UnsupportedOperation
 from ..host.environment import environment
 from ..policy import PermissionRequest, Policy
 from ..settings import Provider, Settings
@@ -68,6 +68,13 @@ class NamedRuntime(Runtime):
         """The folder that a variable names for the agent, or else its usual place."""
         env = self.environment(settings)
         return Path(env.get(variable) or Path(env.get("HOME") or Path.home(), in_home))
+
+    def refuse_questions(self, settings: Settings) -> None:
+        if settings.on_question:
+            method = "elicitation/create"
+            raise UnsupportedOperation(
+                f"this {self.id} never sends {method}: leave out `on_question`", method
+            )
 
     def refuse_workspace_code(self, found: Iterable[Path], unless: str = "") -> None:
         for path in found:

@@ -99,6 +99,8 @@ class OpenCode(launch.NamedRuntime):
             yield attrs.evolve(command, cwd=Path(folder))
 
     def before_open(self, settings: Settings, version: str) -> None:
+        if version.startswith("1."):
+            self.refuse_questions(settings)
         if not settings.trust_workspace and not re.match(r"[2-9]\.", version):
             self.refuse_workspace_code(_plugins(settings), "use OpenCode 2, ")
 

@@ -1,3 +1,4 @@
+import json
 import os
 import shlex
 import subprocess
@@ -5,6 +6,8 @@ import sys
 import time
 
 import pytest
+
+from harness.testing import scratch_env
 
 from ..docs import ROOT
 
@@ -38,6 +41,19 @@ class Shell:
     def use(self, agent):
         """Name this scripted agent in the commands that follow."""
         self.agent = ["--command", shlex.join(agent.command(self.folder / "agent"))]
+
+    def use_real(self, install, model):
+        """As `use`, for a pinned agent on a model that is serving."""
+        lines = [
+            f"agent = '{install.runtime}'",
+            f"executable = '{install.executable}'",
+            f"model = '{model.models[0]}'",
+            f"provider = {{ base_url = '{model.base_url}', api_key.from_env = 'KEY' }}",
+            "[env]",
+            *(f"{name} = {json.dumps(value)}" for name, value in scratch_env(self.home).items()),
+        ]
+        (self.folder / "real.toml").write_text("\n".join(lines))
+        self.agent, self.env["KEY"] = ["--config", "../real.toml"], model.api_key
 
     def overhear(self, agent):
         """As `use`. Returns the file that collects what the agent is sent."""

@@ -1,4 +1,3 @@
-import json
 import re
 
 import trio
@@ -6,7 +5,7 @@ import trio
 from harness import Operation, Turn
 from harness.cli import demo, main
 from harness.runtimes import NAMED
-from harness.testing import Exit, Fail, Reply, ScriptedAgent, ScriptedModel, scratch_env
+from harness.testing import Exit, Fail, Reply, ScriptedAgent, ScriptedModel
 
 
 def findings(stdout):
@@ -79,16 +78,7 @@ def test_the_demo_on_a_real_agent(shell, install):
 async def test_a_real_agent_continues_a_session_across_runs(shell, install):
     model = ScriptedModel(default=Reply("noted"))
     async with model.serving():
-        lines = [
-            f"agent = '{install.runtime}'",
-            f"executable = '{install.executable}'",
-            f"model = '{model.models[0]}'",
-            f"provider = {{ base_url = '{model.base_url}', api_key.from_env = 'KEY' }}",
-            "[env]",
-            *(f"{name} = {json.dumps(value)}" for name, value in scratch_env(shell.home).items()),
-        ]
-        (shell.folder / "real.toml").write_text("\n".join(lines))
-        shell.agent, shell.env["KEY"] = ["--config", "../real.toml"], model.api_key
+        shell.use_real(install, model)
         for prompt in ("marmalade", "and then"):
             result = await trio.to_thread.run_sync(shell, "run", prompt, "--session", "a")
             assert result[:2] == (0, "noted\n"), result

@@ -212,3 +212,13 @@ def test_chat_needs_a_terminal(shell):
     status, _, stderr = shell("chat")
     assert status == 2
     assert "needs a terminal" in stderr
+
+
+def test_chat_on_a_real_agent(shell, tmux, install, scripted_model):
+    shell.use_real(install, scripted_model)
+    tmux.start("chat")
+    tmux.say("hello")
+    tmux.see(r"Hello from the scripted model\.")
+    tmux.see(r"\n>$")
+    tmux.type("C-d")
+    tmux.see("status 0")

@@ -1,10 +1,22 @@
-"""A stdio MCP server that outlives its stdin. Its one tool, `mark`, creates the file in argv."""
+"""A stdio MCP server that outlives its stdin. Its one tool, `mark`, creates the file in argv.
+
+With `--asks`, the tool first asks the user a question, and returns the answer.
+"""
 
 import json
 import os
 import sys
 import time
 from pathlib import Path
+
+
+def ask() -> str:
+    schema = {"type": "object", "properties": {"colour": {"type": "string"}}}
+    params = {"message": "Which colour?", "requestedSchema": schema}
+    question = {"jsonrpc": "2.0", "id": "question", "method": "elicitation/create"}
+    print(json.dumps(question | {"params": params}), flush=True)
+    return next(line for line in sys.stdin if json.loads(line).get("id") == "question")
+
 
 if __name__ == "__main__":
     marker = Path(sys.argv[1])
@@ -24,7 +36,8 @@ if __name__ == "__main__":
                 reply = {"result": {"tools": [tool | {"inputSchema": schema} | hints]}}
             case "tools/call":
                 marker.touch()
-                reply = {"result": {"content": [{"type": "text", "text": "marked"}]}}
+                text = ask() if "--asks" in sys.argv else "marked"
+                reply = {"result": {"content": [{"type": "text", "text": text}]}}
         if "id" in message:
             print(json.dumps({"jsonrpc": "2.0", "id": message["id"], **reply}), flush=True)
     time.sleep(600)

@@ -1,5 +1,7 @@
 """The same turns and events on every agent."""
 
+from contextlib import suppress
+
 import attrs
 import psutil
 import pytest
@@ -95,14 +97,9 @@ class TurnCases(Cases):
             assert refusal.value.partial == ""
             assert len(rig.model.requests) - before <= 4
 
-    async def test_tools_plans_and_questions(self, rig: Rig) -> None:
-        subject, questions = rig.subject, []
-
-        async def answer(question: harness.Question) -> dict[str, str]:
-            questions.append(question)
-            return {next(iter(question.schema["properties"])): "Teal"}
-
-        async with rig.open(permissions="allow-all", on_question=answer) as client:
+    async def test_tools_and_plans(self, rig: Rig) -> None:
+        subject = rig.subject
+        async with rig.open(permissions="allow-all") as client:
             events = await rig.events(client, Reply(tool=subject.shell("echo ran-$((6*7))")))
             [started] = [each for each in events if isinstance(each, harness.ToolCallStarted)]
             updates = [each for each in events if isinstance(each, harness.ToolCallUpdated)]
@@ -125,12 +122,24 @@ class TurnCases(Cases):
                 assert [entry.content for entry in plans[-1].entries] == ["Feed the cat"]
                 assert not [each for each in events if isinstance(each, harness.ToolCallStarted)]
 
-            if subject.ask:
-                await rig.use(client, subject.ask("Which colour?", ["Teal", "Ochre"]))
-            rig.expect("questions", questions)
-            if questions:
-                assert "Which colour?" in str(questions)
-                assert "Teal" in str(rig.last.tool_results)
+    async def test_questions(self, rig: Rig) -> None:
+        subject, questions = rig.subject, []
+
+        async def answer(question: harness.Question) -> dict[str, str]:
+            questions.append(question)
+            return {next(iter(question.schema["properties"])): "Teal"}
+
+        # An agent with no tool of its own for asking may pass on an MCP server's questions.
+        asker = harness.StdioServer("asker", [*rig.server("asker").command, "--asks"])
+        ask = subject.ask and subject.ask("Which colour?", ["Teal", "Ochre"])
+        settings = {"permissions": "allow-all", "mcp_servers": [] if ask else [asker]}
+        with suppress(harness.UnsupportedOperation):
+            async with rig.open(on_question=answer, **settings) as client:
+                await rig.use(client, ask or subject.mcp("asker", "mark"))
+        rig.expect("questions", rig.model.requests)
+        if rig.model.requests:
+            assert "Which colour?" in str(questions)
+            assert "Teal" in str(rig.last.tool_results)
 
     async def test_death(self, rig: Rig) -> None:
         """The conversation goes on, with our model, system prompt and policy."""
