@@ -5,7 +5,7 @@ import functools
 import math
 from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import trio
 
@@ -23,6 +23,7 @@ Outcome: TypeAlias = Completed | Failed
 Review: TypeAlias = Callable[[str, Completed], list[Json] | Outcome]
 """Judges the collected text: returns the outcome, or a further prompt for the same turn."""
 
+_NO_QUEUE: deque[Any] = deque(maxlen=0)
 _TEXT_OVERHEAD = 96  # A `Text`, its size and their places in the queues.
 
 
@@ -71,8 +72,8 @@ class TurnState:
         self.attachments: list[Attachment] = []
         # A turn either collects its answer or queues its events.
         self.text = bytearray() if collect else None
-        self.events: deque[Event | UserText] = deque()
-        self._sizes: deque[int] = deque()
+        self.events: deque[Event | UserText] = _NO_QUEUE if collect else deque()
+        self._sizes: deque[int] = _NO_QUEUE if collect else deque()
         self._scopes: set[trio.CancelScope] = set()
 
     @trio.lowlevel.enable_ki_protection
