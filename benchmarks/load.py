@@ -62,7 +62,7 @@ async def storm(sessions, turns, chance):
 
     async def kill_at_random():
         while True:
-            await trio.sleep(chance.uniform(0.1, 0.9))
+            await trio.sleep(chance.uniform(0.05, 0.45))
             if live := [agent for keeper in ME.children() for agent in keeper.children()]:
                 agents.update(live)
                 chance.choice(live).kill()
@@ -126,15 +126,16 @@ async def idle_bytes(sessions):
 
 
 async def main(arguments):
-    rows = await storm(arguments.sessions, arguments.turns, random.Random(1))
-    rows.append(("KB an idle session", f"{await idle_bytes(200) / 1000:.1f}"))
+    rows = []
     loads = [(100, 100), (1000, 100), (1000, 1000)]
-    runs = [[await cost_per_turn(*load) for load in loads] for _ in range(5)]
+    runs = [[await cost_per_turn(*load) for load in loads] for _ in range(9)]
     costs = [[*map(statistics.median, zip(*each))] for each in zip(*runs)]  # noqa: B905
     for (sessions, at_once), (cost, collecting) in zip(loads, costs, strict=True):
         figures = f"{cost * 1e6:.0f} µs ({cost / costs[0][0]:.2f} times)"
         figures += f", {collecting * 1e6:.0f} of them collecting garbage"
         rows.append((f"CPU a turn: {sessions:,} sessions, {at_once:,} turns at once", figures))
+    rows.append(("KB an idle session", f"{await idle_bytes(200) / 1000:.1f}"))
+    rows += await storm(arguments.sessions, arguments.turns, random.Random(1))
     print("| | |\n|---|---|", *(f"| {name} | {value} |" for name, value in rows), sep="\n")
 
 

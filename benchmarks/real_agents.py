@@ -1,7 +1,8 @@
 """Each pinned agent on a model that answers at once: what a cancel costs, and what we add.
 
 The raw driver is a blocking loop with no library. It starts the agent with the same command and
-opens its session with the same parameters. The two take turns, and each figure is a median.
+opens its session with the same parameters. The two take turns, and each figure is a median in ms,
+give or take half the interquartile range.
 """
 
 import argparse
@@ -126,13 +127,14 @@ async def measure(install, folder, rounds, turns):
         for number in range(rounds):
             for name, more in (await one_round(runtime, settings, turns, number % 2)).items():
                 times[name] += more
-    return [f"{statistics.median(times[name]) * 1000:.0f} ms" for name in COLUMNS]
+    quartiles = [statistics.quantiles(times[name]) for name in COLUMNS]
+    return [f"{mid * 1000:,.1f} ± {(high - low) * 500:.1f}" for low, mid, high in quartiles]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("agents", nargs="*", default=list(AGENTS), help=", ".join(AGENTS))
-    parser.add_argument("--rounds", type=int, default=4, help="processes for each side")
+    parser.add_argument("--rounds", type=int, default=10, help="processes for each side")
     parser.add_argument("--turns", type=int, default=5, help="turns on each process")
     options = parser.parse_args()
     print("| Agent |", " | ".join(COLUMNS.values()), "|\n|---|" + "---:|" * len(COLUMNS))

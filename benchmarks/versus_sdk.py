@@ -141,6 +141,8 @@ def draw(results, path):
                 axis.ecdf(values, label=labels[side], color=colour)
         axis.set_title(title, fontsize=10)
         axis.set(xscale="log", xlabel="microseconds")
+        axis.xaxis.set_major_formatter("{x:,.0f}")
+        axis.xaxis.set_minor_formatter("")
         axis.grid(alpha=0.3)
     for axis in axes[:, 0]:
         axis.set_ylabel("share of cancels")

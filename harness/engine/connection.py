@@ -35,6 +35,7 @@ class Owner(SessionOwner, Protocol):
     has_context: bool
     seen_ids: SeenIds
     wake_actor: Callable[[], None]
+    send_next: Callable[[], None]
 
 
 class AgentConnection:
@@ -216,6 +217,8 @@ class AgentConnection:
         if turn.outcome is not None:
             if self._services.runtime.session_variable:
                 self._end_commands(turn)
+            # Not at once: text behind this answer, in the same read, would join the next turn.
+            self.process.after_read.append(self.owner.send_next)
             return turn.release()
         self.updates.finish()
         if isinstance(reply, AgentError):

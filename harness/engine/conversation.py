@@ -40,6 +40,7 @@ _TRANSIENT_PAUSES = (0.1, 0.4, 1.0, 2.0)
 
 class Conversation:
     wake_actor: Callable[[], None]
+    send_next: Callable[[], None]
     connection: AgentConnection | None = None
     id: str | None = None
     info: Session | None = None  # As of the last time that it was attached.

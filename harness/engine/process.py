@@ -47,6 +47,7 @@ class AgentProcess:
         self.gone = trio.Event()
         self.retired = False
         self.start_failed = False
+        self.after_read: list[Callable[[], None]] = []  # For the reader, when a read is dispatched.
         self._services = services
         self._on_change = on_change
         self._model = model  # In place of the setting.
@@ -212,6 +213,8 @@ class AgentProcess:
                 try:
                     while True:
                         self.peer.feed(await link.receive())
+                        while self.after_read:
+                            self.after_read.pop()()
                 except RecursionError:
                     self._fail(LimitExceeded("the agent sent a message that is nested too deeply"))
                 except Exception as error:

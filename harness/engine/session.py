@@ -49,7 +49,7 @@ class SessionActor:
         self._wakeup = trio.Event()
         self._preparing: TurnState | None = None
         self._sent: tuple[AgentConnection, TurnState] | None = None  # Not yet seen through.
-        conversation.wake_actor = self._wake
+        conversation.wake_actor, conversation.send_next = self._wake, self._send_next
 
     def submit(self, turn: TurnState) -> None:
         # With nothing to open or change, the prompt goes out from here and the actor catches up.
@@ -102,14 +102,14 @@ class SessionActor:
         with turn.scope:  # Until its deadline, which an early end moves to the cancel's repeat.
             await turn.released.wait()
         turn.expire()
-        if not turn.released.is_set():
+        if connection.prompted is turn:
             with trio.move_on_at(turn.grace_ends_at):  # Still busy, and output goes nowhere.
-                while not turn.released.is_set():
-                    with trio.move_on_at(connection.repeat_cancel_at) as repeat:
+                while connection.prompted is turn:
+                    with trio.move_on_at(connection.repeat_cancel_at):
                         await turn.released.wait()
-                    if repeat.cancelled_caught:
+                    if connection.prompted is turn:  # The reader may have run first.
                         connection.send_cancel()
-        if not turn.released.is_set():
+        if connection.prompted is turn:
             self.conversation.poison()
         self.conversation.went_idle()
 
@@ -121,23 +121,32 @@ class SessionActor:
             connection = await self.conversation.prepare(turn)
             if connection and turn.outcome is None and not self._send(connection, turn):
                 raise await connection.process.ended()
-        except HarnessError as error:
-            turn.fail(error)
         except Exception as error:
-            told = self._services.secrets(repr(error))
-            logger.error("opening a session failed: %s", told)
-            turn.fail(AgentUnavailable(f"opening the session failed: {told}"))
+            self._fail(turn, error)
         self._preparing = None
         self.conversation.went_idle()
+
+    def _send_next(self) -> None:
+        """A cancelled turn has let go of the session. The next need not wait for the actor."""
+        if self.line.turns:
+            self._send_at_once(next(iter(self.line.turns)))
 
     def _send_at_once(self, turn: TurnState) -> bool:
         """True if that has dealt with the turn, one way or the other."""
         connection = self.conversation.ready_for(turn)
         try:
             return connection is not None and self._send(connection, turn)
-        except HarnessError as error:
-            turn.fail(error)
+        except Exception as error:
+            self._fail(turn, error)
             return True
+
+    def _fail(self, turn: TurnState, error: Exception) -> None:
+        if not isinstance(error, HarnessError):  # From a runtime's own code, as a rule.
+            error = AgentUnavailable(
+                f"the turn could not start: {self._services.secrets(repr(error))}"
+            )
+            logger.error("%s", error)
+        turn.fail(error)
 
     def _send(self, connection: AgentConnection, turn: TurnState) -> bool:
         turn.nursery = self._nursery

@@ -16,6 +16,7 @@ METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
 REQUEST_CANCELLED = -32800
+_RPC_KEYS = frozenset(["jsonrpc", "method", "result"])  # A log line may be JSON too.
 _AUTH_CODES = (-32000, 401)
 
 Reply: TypeAlias = Json | HarnessError
@@ -138,7 +139,7 @@ class Peer:
                 unwanted = _before_text(line, dropped)
 
     def _dispatch(self, message: Any, line: bytes) -> None:
-        if type(message) is not dict or not message.keys() & {"jsonrpc", "method", "result"}:
+        if type(message) is not dict or _RPC_KEYS.isdisjoint(message):
             self._handler.on_stray_line(line)
         elif message.get("method") is None:
             id = message.get("id")

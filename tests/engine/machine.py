@@ -208,6 +208,7 @@ class Machine:
     def start(self, name, principal, script, style, timeout, wait, model):
         tag = f"<{len(self.records)}>"
         self.records[tag] = record = Record(tag, (principal, name), timeout, self.timeline)
+        record.script = script
         self.agent.on(tag, *scripts(tag)[script])
         prompt = self.client.prompt(tag).principal(principal).options(timeout=timeout, model=model)
         prompt = prompt.session(name) if name else prompt
@@ -287,6 +288,8 @@ class Machine:
             assert set(re.findall(r"<\d+>", repr(events))) <= {record.tag}, "another's output"
         outcome = record.observed[-1]
         assert record.turn is None or record.turn.outcome is outcome, "one terminal event, last"
+        if getattr(outcome, "reason", None) == "cancelled":
+            assert record.script == "cancels itself", "another's cancel"
         assert record.ended_at <= record.deadline, "past its deadline"
         assert record.released_at <= record.ended_at + GRACE, "busy past the grace"
         if isinstance(getattr(outcome, "cause", None), harness.SessionBusy):

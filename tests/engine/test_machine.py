@@ -32,7 +32,13 @@ async def test_the_rules_of_a_turn_hold(autojump_clock, plan):
 MUTATIONS = [
     (
         "one terminal event, last",
-        [(AgentConnection._on_answer, "turn.release()", "turn.observer.event(turn.outcome)")],
+        [
+            (
+                AgentConnection._on_answer,
+                "turn.release()",
+                "turn.observer.event(turn.outcome) or turn.release()",
+            )
+        ],
     ),
     ("one terminal event, last", [(AgentConnection._on_turn_end, "self.updates.turn = None", "")]),
     ("another's output", [(Updates._enter_message, "self._ids.is_old(id)", "False")]),
