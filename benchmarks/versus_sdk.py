@@ -7,6 +7,7 @@ median over the rounds of that round's percentile.
 import argparse
 import importlib
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -159,6 +160,8 @@ def main():
     if arguments.side:
         side = importlib.import_module(f"benchmarks.sides.{arguments.side}")
         return print(json.dumps(side.run(scenarios)))
+    # So that a side's first run leaves its bytecode, and no import is timed from source.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     results = {side: [] for side in SIDES}
     for number in range(arguments.rounds):
         for side in SIDES[:: -1 if number % 2 else 1]:
