@@ -223,6 +223,12 @@ def test_pieces_are_masked_as_their_whole_is(pieces):
     assert "".join(mask._across(pieces)) == mask("".join(pieces))
 
 
+def test_what_a_shortened_title_leaves_of_a_path_or_a_secret_is_masked():
+    mask = Mask([("home", "/home/someone")], ["sk-a-long-secret"])
+    titles = ["cat /home/some...", "curl -H sk-a-lo…", "cat /home/someone/a...", "and so on..."]
+    assert mask(titles) == ["cat ***...", "curl -H ***…", "cat <harness:home>/a...", "and so on..."]
+
+
 def test_a_short_path_is_masked_only_where_it_is_a_path():
     mask = Mask([("workspace", "/app"), ("home", "/")], [])
     assert mask("src/app /apples /app.py /app/x /app.") == (
@@ -287,7 +293,7 @@ def test_a_real_agent_replays_with_the_same_events(
     workspace = real_agent_settings.workspace
 
     def run_touch(request):
-        # goose cuts a long title short, and half a path is not known for one.
+        # goose cuts a long title short, and half a path is masked for good.
         line = f"touch {'-m ' * 20}{workspace}/made"
         if "exec_command" in request.tools:
             unboxed = {"sandbox_permissions": "require_escalated", "justification": "To test."}

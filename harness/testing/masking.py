@@ -16,6 +16,7 @@ from ..wire.codec import Json
 
 _ESCAPE = "<harness:"
 _PLACEHOLDER = re.compile(r"<harness:(\w*)>")
+_SHORTEST_STUMP = 6
 _STREAMED = ("text", "data", "delta")  # The fields that an agent may send in pieces.
 
 
@@ -60,12 +61,22 @@ class Mask:
 
     def __call__(self, value: Any) -> Any:
         if isinstance(value, str):
-            return self._pattern.sub(lambda match: self._stand_ins[match[0]], value)
+            masked = self._pattern.sub(lambda match: self._stand_ins[match[0]], value)
+            return self._without_stump(masked)
         if isinstance(value, list):
             return [self(item) for item in value]
         if isinstance(value, dict):
             return {self(key): self(item) for key, item in value.items()}
         return value
+
+    def _without_stump(self, text: str) -> str:
+        """goose cuts a long title short, which can leave the start of a path or a secret."""
+        body = text.removesuffix("...").removesuffix("…")
+        for whole in self._stand_ins if body != text else ():
+            for length in range(min(len(whole), len(body)), _SHORTEST_STUMP - 1, -1):
+                if whole != _ESCAPE and body.endswith(whole[:length]):
+                    return f"{body[:-length]}***{text[len(body) :]}"
+        return text
 
     def traffic(self, messages: Sequence[Any]) -> list[Any]:
         """Masked copies of one process's messages. A secret may be split over several updates."""

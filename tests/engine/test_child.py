@@ -9,6 +9,7 @@ import subprocess
 import sys
 import textwrap
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -18,6 +19,7 @@ import harness
 from harness import Text, open_client
 from harness.limits import MIB
 from harness.testing import Exit, Say, ScriptedAgent, Sleep, Stop, StopReading, Write
+from harness.wire import child
 
 from .helpers import events_of, failure, say, usual_agent
 
@@ -43,7 +45,7 @@ def child(*, deaf=False, orphan=False):
 with open(pids, "a") as file:
     print(os.getpid(), file=file)
 child(), child(deaf=True)
-if sys.platform == "linux":
+if sys.platform == "linux" and "NO_ORPHAN" not in os.environ:
     child(deaf=True, orphan=True)
 os.execv(agent[0], agent)
 """
@@ -210,6 +212,23 @@ async def test_nothing_is_left(tmp_path, bystander, ending):
                 await trio.sleep_forever()
     assert (living(members), (me.num_fds(), me.children())) == ([], before)
     assert bystander.poll() is None
+
+
+@pytest.mark.parametrize("agent_dies_first", [False, True])
+async def test_a_keeper_that_cannot_adopt_ends_what_it_saw(tmp_path, monkeypatch, agent_dies_first):
+    """The way that it works on macOS."""
+    source = Path(child._KEEPER).read_text()
+    assert source.count("= _adopt_orphans()") == 1
+    (tmp_path / "keeper.py").write_text(source.replace("= _adopt_orphans()", "= False"))
+    monkeypatch.setattr(child, "_KEEPER", str(tmp_path / "keeper.py"))
+    family = Family(usual_agent().on("work", Sleep(2)).on("die", Exit()), tmp_path)
+    async with open_client(family.command, env={"NO_ORPHAN": "1"}) as client:
+        await say(client, "work")
+        members = family.members()
+        if agent_dies_first:
+            with pytest.raises(harness.ConnectionLost):
+                await say(client, "die")
+    assert living(members) == []
 
 
 async def test_a_cancel_at_any_moment_of_the_start_leaves_nothing(tmp_path):
