@@ -11,7 +11,7 @@ import os
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import AbstractAsyncContextManager, closing, suppress
 from queue import SimpleQueue
 from typing import TypeAlias, TypeVar
 
@@ -19,6 +19,7 @@ import trio
 
 from .. import Client
 from ..groups import open_service_nursery
+from .mailbox import Mailbox
 
 T = TypeVar("T")
 Result: TypeAlias = T | BaseException
@@ -35,7 +36,7 @@ class Loop:
 
     def __init__(self, opening: AbstractAsyncContextManager[Client]) -> None:
         self._pid = os.getpid()
-        self._token: trio.lowlevel.TrioToken | None = None
+        self._mailbox: Mailbox | None = None
         self._nursery: trio.Nursery | None = None
         self._closing = trio.Event()
         self._close_called = False
@@ -145,12 +146,10 @@ class Loop:
             )
 
     def _soon(self, function: Callable[[], object]) -> bool:
-        # After a fork the token is still there, but the thread is not.
-        if self._token and self._pid == os.getpid():
-            with suppress(trio.RunFinishedError):
-                self._token.run_sync_soon(function)
-                return True
-        return False
+        # After a fork the mailbox is still there, but the thread is not.
+        return (
+            self._mailbox is not None and self._pid == os.getpid() and self._mailbox.post(function)
+        )
 
     def _run(
         self, opening: AbstractAsyncContextManager[Client], opened: Callable[[Result[Client]], None]
@@ -165,16 +164,17 @@ class Loop:
     async def _main(
         self, opening: AbstractAsyncContextManager[Client], opened: Callable[[Client], None]
     ) -> None:
-        self._token = trio.lowlevel.current_trio_token()
         # The client closes first, so that the calls under way fail as they would in trio.
-        async with open_service_nursery() as self._nursery:
-            try:
-                async with opening as client:
-                    opened(client)
-                    if not self._close_called:
-                        await self._closing.wait()
-            finally:
-                self._nursery = None
+        with closing(Mailbox()) as self._mailbox:
+            async with open_service_nursery() as self._nursery:
+                self._nursery.start_soon(self._mailbox.serve)
+                try:
+                    async with opening as client:
+                        opened(client)
+                        if not self._close_called:
+                            await self._closing.wait()
+                finally:
+                    self._nursery = None
 
 
 async def _run_job(
