@@ -28,8 +28,13 @@ _SWITCHES = [
     *("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "DISABLE_AUTOUPDATER"),
     *("DISABLE_TELEMETRY", "DISABLE_ERROR_REPORTING"),
 ]
-# Codex and Gemini have no variables for it.
 _FILES = {
+    # With this and a node_modules, OpenCode 1 starts no install. If it is stopped during one, it
+    # leaves a lock that its next start waits a minute for.
+    ".config/opencode/package-lock.json": (
+        '{"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}\n'
+    ),
+    # Codex and Gemini have no variables for updates and telemetry.
     ".codex/config.toml": (
         "check_for_update_on_startup = false\n"
         "analytics.enabled = false\n"
@@ -47,10 +52,10 @@ _FILES = {
 def scratch_env(home: StrPath) -> dict[str, str]:
     """The `env` setting for a real agent: a home in `home`, with updates and telemetry off.
 
-    This creates the folders, and two config files unless they are there.
+    This creates the folders, and a few config files unless they are there.
     """
     root = Path(home).resolve()
-    for folder in (*_FOLDERS.values(), ".gemini"):
+    for folder in (*_FOLDERS.values(), ".gemini", ".config/opencode/node_modules"):
         (root / folder).mkdir(parents=True, exist_ok=True)
     for name, text in _FILES.items():
         if not (root / name).exists():
