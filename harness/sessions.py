@@ -48,7 +48,7 @@ class Sessions:
         With `state_dir`, the names that earlier programs left are here too.
         """
         owner = (self._scope, checks.principal(principal))
-        known = await self._known()
+        known, _ = await self._known()
         return dict(sorted((key.name or "", id) for key, id in known.items() if key[:2] == owner))
 
     async def list(self, *, principal: str | None = None) -> builtins.list[StoredSession]:
@@ -69,7 +69,8 @@ class Sessions:
                     raise LimitExceeded(f"the agent's session list has over {LIST_PAGES} pages")
                 cursors.add(page.next_cursor)
                 params["cursor"] = page.next_cursor
-        hidden = {id for key, id in (await self._known()).items() if key[:2] != owner}
+        known, _ = await self._known()
+        hidden = {id for key, id in known.items() if key[:2] != owner}
         return [stored for stored in found.values() if stored.id not in hidden]
 
     async def load(
@@ -113,10 +114,9 @@ class Sessions:
         checks.word(id, "id")
         owner = (self._scope, checks.principal(principal))
         async with borrow(self._engine, Operation.DELETE) as process:
-            keys = [key for key, held in (await self._known()).items() if held == id]
-            rows = await self._engine.store.rows() if self._engine.store else []
-            elsewhere = any(is_open for *_, held, is_open in rows if held == id)
-            if elsewhere or any(key[:2] != owner for key in keys):
+            known, open_elsewhere = await self._known()
+            keys = [key for key, held in known.items() if held == id]
+            if id in open_elsewhere or any(key[:2] != owner for key in keys):
                 raise SessionBusy(f"conversation {id!r} is open under another name")
             for key in keys:
                 await self._engine.close_session(key)
@@ -135,14 +135,15 @@ class Sessions:
     def _key(self, name: str, principal: str | None) -> Key:
         return Key(self._scope, checks.principal(principal), checks.session_name(name))
 
-    async def _known(self) -> dict[Key, str]:
+    async def _known(self) -> tuple[dict[Key, str], set[str]]:
+        """Each name's conversation, and the conversations that other programs have open."""
         self._engine.check_open()
         rows = await self._engine.store.rows() if self._engine.store else []
         known = {Key(scope, principal, name): id for scope, principal, name, id, _ in rows}
         for key, actor in self._engine.named.items():
             if actor.conversation.id:
                 known[key] = actor.conversation.id
-        return known
+        return known, {id for *_, id, elsewhere in rows if elsewhere}
 
     async def _run(
         self, name: str, principal: str | None, operation: Operation | None, id: str | None = None
