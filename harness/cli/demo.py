@@ -22,6 +22,7 @@ from .. import (
     testing,
 )
 from ..runtimes import NAMED
+from ..testing.processes import is_alive
 from .status import Status
 from .text import BOLD, DIM, GREEN, printable, styled
 
@@ -57,7 +58,7 @@ async def run(args: argparse.Namespace) -> int:
             await _tour(client)
             started = psutil.Process().children(recursive=True)
             _heading("6. Leave the client")
-    left = [process.pid for process in started if _is_running(process)]
+    left = [process.pid for process in started if is_alive(process)]
     _expect(bool(started) and not left, f"all {len(started)} of its processes are gone", left)
     return Status.OK
 
@@ -125,13 +126,6 @@ def _expect(holds: bool, claim: str, seen: object) -> None:
 
 def _failed(outcome: Completed | Failed | None, cause: type[HarnessError]) -> bool:
     return isinstance(outcome, Failed) and isinstance(outcome.cause, cause)
-
-
-def _is_running(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def _scripted(folder: Path) -> AbstractAsyncContextManager[Client]:

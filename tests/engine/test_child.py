@@ -19,6 +19,7 @@ import harness
 from harness import Text, open_client
 from harness.limits import MIB
 from harness.testing import Exit, Say, ScriptedAgent, Sleep, Stop, StopReading, Write
+from harness.testing.processes import is_alive
 from harness.wire import child
 
 from .helpers import events_of, failure, say, usual_agent
@@ -71,13 +72,7 @@ class Family:
 
 
 def living(processes):
-    def lives(process):
-        try:
-            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-    return list(filter(lives, processes))
+    return list(filter(is_alive, processes))
 
 
 async def until_gone(processes):

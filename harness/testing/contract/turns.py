@@ -10,7 +10,8 @@ import harness
 from harness import Operation
 
 from ..model import Reply
-from .rig import SESSION, Cases, Rig, is_alive, until
+from ..processes import is_alive
+from .rig import SESSION, Cases, Rig, until
 
 GREETING = "Hello from the scripted model."
 
