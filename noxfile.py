@@ -55,7 +55,7 @@ def agents(session: nox.Session) -> None:
 def fuzz(session: nox.Session) -> None:
     """Fuzz framing and decoding for two minutes. This is not among the default checks."""
     session.install("-e", ".", "atheris")
-    session.run("python", "-m", "tests.fuzz", *(session.posargs or ["-max_total_time=120"]))
+    session.run("python", "-m", "tests.acp.fuzz", *(session.posargs or ["-max_total_time=120"]))
 
 
 @nox.session

@@ -14,8 +14,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness.host.environment import environment
-from harness.settings import Settings
+from harness._host.environment import environment
+from harness._values.settings import Settings
 from harness.testing import scratch_env
 from tests import installs
 

@@ -20,7 +20,7 @@ import psutil
 import trio
 
 import harness
-from harness import runtimes
+from harness import _agents as runtimes
 from harness.testing import Reply, ScriptedModel, scratch_settings
 from tests.installs import AGENTS
 

@@ -35,7 +35,7 @@ POOL = harness.Pool(sessions_per_process=2500)
 async def record_tool_calls(folder):
     install = installs.AGENTS["opencode-1"]
     installs.install(install)
-    source = Path(harness.__file__).with_name("client.py").read_text()
+    source = Path(harness.__file__).parent.joinpath("_api/client.py").read_text()
     path = str(folder / "client.py")
     uses = [
         ToolUse("write", {"filePath": path, "content": source}),

@@ -1,8 +1,17 @@
 """Drive coding agents over the Agent Client Protocol from trio. Start at `open_client`."""
 
-from ._version import __version__
-from .client import Client, open_client
-from .errors import (
+from ._agents import AGENTS, Agent, runtime_for
+from ._agents.base import Adapter, AgentSession, Endpoint, Runtime
+from ._agents.remote import OverTransport, WebSocket
+from ._api.client import Client, open_client
+from ._api.prompt import Prompt, Response
+from ._api.sessions import Sessions
+from ._api.stream import Turn
+from ._host.judge import permits
+from ._transport.child import Command
+from ._transport.link import Tap, Transport
+from ._util.aliases import Duration, Json, StrPath
+from ._values.errors import (
     AgentError,
     AgentUnavailable,
     AtCapacity,
@@ -18,7 +27,7 @@ from .errors import (
     UnsupportedOperation,
     UnsupportedOption,
 )
-from .events import (
+from ._values.events import (
     Attachment,
     Completed,
     ConfigChanged,
@@ -41,7 +50,7 @@ from .events import (
     UsageUpdated,
     UserText,
 )
-from .info import (
+from ._values.info import (
     Configuration,
     HarnessInfo,
     Operation,
@@ -50,22 +59,24 @@ from .info import (
     Statistics,
     StoredSession,
 )
-from .observer import TurnInfo, TurnObserver
-from .policy import PermissionRequest, Policy, Rule
-from .prompt import Prompt, Response
-from .questions import Question
-from .runtimes.base import Adapter, AgentSession, Runtime
-from .runtimes.remote import OverTransport, WebSocket
-from .servers import HttpServer, StdioServer
-from .sessions import Sessions
-from .settings import Options, Pool, Provider, Settings
-from .tools import ToolContext, ToolError, current_call
-from .turn import Turn
-from .wire.child import Command
-from .wire.link import Transport
+from ._values.keywords import OptionsKeywords, PlainKeywords, SettingsKeywords
+from ._values.limits import MESSAGE_BYTES
+from ._values.observer import TurnInfo, TurnObserver
+from ._values.policy import PermissionRequest, Permissions, Policy, Preset, Rule
+from ._values.pool import Pool
+from ._values.provider import Provider
+from ._values.questions import Question, QuestionCallback
+from ._values.secrets import Secrets
+from ._values.servers import HttpServer, McpAuth, StdioServer
+from ._values.settings import Config, Options, Settings
+from ._values.tools import ToolContext, ToolError, current_call
+from ._version import __version__
 
 __all__ = [
+    "AGENTS",
+    "MESSAGE_BYTES",
     "Adapter",
+    "Agent",
     "AgentError",
     "AgentSession",
     "AgentUnavailable",
@@ -75,46 +86,60 @@ __all__ = [
     "Client",
     "Command",
     "Completed",
+    "Config",
     "ConfigChanged",
     "ConfigOption",
     "Configuration",
     "ConnectionLost",
     "Cost",
     "Diff",
+    "Duration",
+    "Endpoint",
     "Event",
     "Failed",
     "HarnessError",
     "HarnessInfo",
     "HttpServer",
     "InvalidOutput",
+    "Json",
     "LimitExceeded",
     "Location",
+    "McpAuth",
     "ModeChanged",
     "Notice",
     "Operation",
     "Options",
+    "OptionsKeywords",
     "OverTransport",
     "PermissionRequest",
+    "Permissions",
+    "PlainKeywords",
     "PlanEntry",
     "PlanUpdated",
     "Policy",
     "Pool",
+    "Preset",
     "Prompt",
     "Provider",
     "Question",
+    "QuestionCallback",
     "Resolution",
     "Response",
     "Rule",
     "Runtime",
+    "Secrets",
     "Session",
     "SessionBusy",
     "SessionLost",
     "Sessions",
     "Settings",
+    "SettingsKeywords",
     "Statistics",
     "StdioServer",
     "StopReason",
     "StoredSession",
+    "StrPath",
+    "Tap",
     "Text",
     "Thought",
     "TokenUsage",
@@ -136,4 +161,11 @@ __all__ = [
     "__version__",
     "current_call",
     "open_client",
+    "permits",
+    "runtime_for",
 ]
+
+# So that reprs, tracebacks and pickles name the public place, which will not move.
+for _name in __all__:
+    if getattr(_value := globals()[_name], "__module__", "").startswith("harness."):
+        _value.__module__ = __name__

@@ -4,11 +4,20 @@ import json
 import time
 from typing import Any
 
-from ._version import __version__
-from .errors import TurnCancelled
-from .events import Completed, Event, Failed, Text, TokenUsage, ToolCallStarted, ToolCallUpdated
-from .info import Configuration
-from .observer import TurnInfo, TurnObserver
+from . import (
+    Completed,
+    Configuration,
+    Event,
+    Failed,
+    Text,
+    TokenUsage,
+    ToolCallStarted,
+    ToolCallUpdated,
+    TurnCancelled,
+    TurnInfo,
+    TurnObserver,
+    __version__,
+)
 
 try:
     from opentelemetry import metrics, trace

@@ -11,8 +11,8 @@ import pytest
 import trio
 
 import harness
-from harness import runtimes
-from harness.testing import ScriptedAgent
+from harness._api import client as client_module
+from harness.testing import ScriptedAgent, _recording
 
 from .docs import PAGES, ROOT, blocks
 
@@ -23,13 +23,12 @@ def unmarked(page):
 
 @pytest.mark.parametrize("page", list(filter(unmarked, PAGES)), ids=lambda page: page.name)
 async def test_examples_run(page, monkeypatch, tmp_path):
-    resolve = runtimes.resolve
-
     def scripted(agent):
-        runtime = resolve(agent)
+        runtime = harness.runtime_for(agent)
         return runtime if runtime is agent else ScriptedAgent()
 
-    monkeypatch.setattr(runtimes, "resolve", scripted)
+    for module in (client_module, _recording):
+        monkeypatch.setattr(module, "runtime_for", scripted)
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__", "harness": harness, "trio": trio}
 

@@ -3,10 +3,11 @@
 Events, errors and settings are those of `harness`.
 """
 
-from .client import Client, open_client
-from .executor import Executor
-from .prompt import Prompt
-from .sessions import Sessions
-from .turn import Turn
+from ._client import Client, open_client
+from ._executor import Executor
+from ._goose_lines import GooseLines
+from ._prompt import Prompt
+from ._sessions import Sessions
+from ._stream import Turn
 
-__all__ = ["Client", "Executor", "Prompt", "Sessions", "Turn", "open_client"]
+__all__ = ["Client", "Executor", "GooseLines", "Prompt", "Sessions", "Turn", "open_client"]

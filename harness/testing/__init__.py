@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from .steps import (
+from ._steps import (
     Answer,
     Ask,
     Call,
@@ -26,12 +26,12 @@ from .steps import (
 )
 
 if TYPE_CHECKING:
-    from .agent import ScriptedAgent
-    from .contract import RuntimeContract, Subject
-    from .model import ModelRequest, Reply, ScriptedModel, ToolUse
-    from .recording import record
-    from .replaying import replay
-    from .scratch import scratch_env, scratch_settings
+    from ._agent import ScriptedAgent
+    from ._contract import RuntimeContract, Subject
+    from ._model import ModelRequest, Reply, ScriptedModel, ToolUse
+    from ._recording import record
+    from ._replaying import replay
+    from ._scratch import scratch_env, scratch_settings
 
 __all__ = [
     "Answer",
@@ -83,7 +83,7 @@ if not TYPE_CHECKING:
         if name not in _LAZY:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         try:
-            module = importlib.import_module(f".{_LAZY[name]}", __name__)
+            module = importlib.import_module(f"._{_LAZY[name]}", __name__)
         except ModuleNotFoundError as error:
             fix = 'pip install "trio-acp-harness[testing]"'
             raise ModuleNotFoundError(

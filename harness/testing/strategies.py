@@ -8,8 +8,8 @@ import math
 from hypothesis import strategies as st
 
 from .. import Operation
-from . import steps as s
-from .agent import ScriptedAgent
+from . import _steps as s
+from ._agent import ScriptedAgent
 
 __all__ = ["agents", "faults", "scripts", "well_behaved"]
 

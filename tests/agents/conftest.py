@@ -3,7 +3,7 @@ import os
 import pytest
 
 from harness.testing import ScriptedModel
-from harness.testing.contract.rig import Rig
+from harness.testing._contract.rig import Rig
 
 from ..conftest import need
 from ..installs import AGENTS, FOLDER

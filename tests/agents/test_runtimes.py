@@ -7,14 +7,14 @@ import pytest
 import trio
 
 import harness
-from harness import Policy, Rule, runtimes
+from harness import Policy, Rule
 from harness.testing import Reply, ScriptedModel, ToolUse
-from harness.testing.contract.rig import SESSION
+from harness.testing._contract.rig import SESSION
 
 from ..conftest import need
 from ..docs import example
+from ..host.mcp_peers import Tracker
 from ..installs import AGENTS
-from ..mcp_peers import Tracker
 from .subjects import put
 
 
@@ -92,7 +92,7 @@ async def test_the_users_login_is_used_unless_a_provider_is_given(rig):
 
 
 async def test_whether_mcp_servers_are_per_session(rig, monkeypatch):
-    runtime = runtimes.resolve(rig.subject.runtime)
+    runtime = harness.runtime_for(rig.subject.runtime)
     plain, seen = runtime.session_params, set()
 
     def first_session_only(settings, params):
@@ -193,7 +193,7 @@ class TestOneAgent:
     async def test_goose_drops_the_subagent_of_a_conversation_made_without_us(self, rig):
         settings = harness.Settings(workspace=rig.workspace, **rig.settings)
         async with (
-            runtimes.resolve("goose").connect(settings) as plain,
+            harness.runtime_for("goose").connect(settings) as plain,
             harness.open_client(plain.argv, workspace=rig.workspace, env=plain.env) as client,
         ):
             await rig.say(client, "Hello.")
@@ -206,7 +206,7 @@ class TestOneAgent:
 
     @only("codex", "goose", "claude", "gemini")
     async def test_no_login_is_auth_required(self, rig, monkeypatch):
-        for name in runtimes.resolve(rig.subject.runtime).login_variables:
+        for name in harness.runtime_for(rig.subject.runtime).login_variables:
             monkeypatch.delenv(name, raising=False)
         url = rig.model.base_url
         env = rig.settings["env"] | {"ANTHROPIC_BASE_URL": url, "GOOGLE_GEMINI_BASE_URL": url}
@@ -298,7 +298,7 @@ async def test_settings_that_cannot_hold_are_refused(agent, settings, message):
             pass
 
 
-@pytest.mark.parametrize("name", runtimes.NAMED)
+@pytest.mark.parametrize("name", harness.AGENTS)
 async def test_a_missing_agent_says_how_to_install_it(name, tmp_path):
     env = {"PATH": str(tmp_path), **harness.testing.scratch_env(tmp_path)}
     async with harness.open_client(name, workspace=tmp_path, env=env) as client:

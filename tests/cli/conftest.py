@@ -29,7 +29,7 @@ class Shell:
         self.home, self.workspace = folder / "home", folder / "workspace"
         self.home.mkdir()
         self.workspace.mkdir()
-        self.argv = [sys.executable, "-P", "-m", "harness.cli"]
+        self.argv = [sys.executable, "-P", "-m", "harness._cli"]
         self.env = {
             "HOME": str(self.home),
             "PATH": os.environ["PATH"],

@@ -1,6 +1,7 @@
 import pytest
 
-from harness import HttpServer, Policy, Pool, Provider, Rule, Settings, StdioServer, config
+from harness import Config, HttpServer, Policy, Pool, Provider, Rule, Settings, StdioServer
+from harness._util import checks
 
 from ..docs import example
 
@@ -15,7 +16,7 @@ def test_the_manuals_file(file, monkeypatch, encoding, newline):
     monkeypatch.setenv("MODEL_KEY", "model-secret")
     monkeypatch.setenv("DOCS_TOKEN", "docs-secret")
     file.write_text(example("config-file"), encoding, newline=newline)
-    loaded = config.load(file)
+    loaded = Config.load(file)
     assert loaded.agent == "opencode"
     assert loaded.settings == Settings(
         model="qwen3-coder",
@@ -45,21 +46,21 @@ def test_the_manuals_file(file, monkeypatch, encoding, newline):
 def test_paths_start_from_the_file(file):
     (file.parent / "repo").mkdir()
     file.write_text("command = ['bin/agent', 'a/b']\nworkspace = 'repo'\nstate_dir = 'state'")
-    loaded, folder = config.load(file), file.parent.resolve()
+    loaded, folder = Config.load(file), file.parent.resolve()
     assert loaded.agent == (str(file.parent / "bin/agent"), "a/b")
     assert loaded.settings == Settings(workspace=folder / "repo", state_dir=folder / "state")
 
 
 def test_the_http_table_is_left_to_serve(file):
     file.write_text("[http]\nanything = { from_env = 'NOT_SET' }")
-    assert config.load(file).http == {"anything": {"from_env": "NOT_SET"}}
+    assert Config.load(file).http == {"anything": {"from_env": "NOT_SET"}}
 
 
 @pytest.mark.parametrize(
     ("text", "seconds"), [("90", 90), ("1.5s", 1.5), ("250ms", 0.25), (" 1H 30m ", 5400)]
 )
 def test_durations(text, seconds):
-    assert config.duration(text, "timeout") == seconds
+    assert checks.seconds(text, "timeout") == seconds
 
 
 @pytest.mark.parametrize(

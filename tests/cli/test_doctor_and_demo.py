@@ -2,9 +2,9 @@ import re
 
 import trio
 
+from harness import AGENTS as NAMED
 from harness import Operation, Turn
-from harness.cli import demo, main
-from harness.runtimes import NAMED
+from harness._cli import demo, main
 from harness.testing import Exit, Fail, Reply, ScriptedAgent, ScriptedModel
 
 

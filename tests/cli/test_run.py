@@ -152,9 +152,9 @@ def test_goose_lines_end_in_complete_after_a_failure(shell):
 
 
 NOT_UNDER_NOHUP = """
-import signal, sys, harness.cli
+import signal, sys, harness._cli
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
-sys.exit(harness.cli.main())
+sys.exit(harness._cli.main())
 """
 
 
@@ -259,5 +259,5 @@ def test_run_imports_only_what_it_needs(shell):
     shell.use(ScriptedAgent())
     shell.env["PYTHONPROFILEIMPORTTIME"] = "1"
     imported = {line.split("|")[-1].strip() for line in shell("run", "go")[2].splitlines()}
-    assert "harness.cli.views" in imported
-    assert not imported & {"sqlite3", "readline", "harness.testing", "harness.cli.terminal"}
+    assert "harness._cli.views" in imported
+    assert not imported & {"sqlite3", "readline", "harness.testing", "harness._cli.terminal"}

@@ -16,7 +16,7 @@ import harness
 from harness import Operation
 from harness import testing as t
 
-from .helpers import Tapped, all_tasks
+from ..helpers import Tapped, all_tasks
 
 GRACE = 5
 

@@ -8,7 +8,7 @@ import trio
 
 import harness
 from harness import Completed, Text, open_client
-from harness.limits import MIB
+from harness._values.limits import MIB
 from harness.testing import (
     Answer,
     Ask,
@@ -23,7 +23,7 @@ from harness.testing import (
     Write,
 )
 
-from .helpers import answers, ask_and_go_on, events_of, failure, say, usual_agent
+from ..helpers import answers, ask_and_go_on, events_of, failure, say, usual_agent
 
 
 async def events_from(*steps, **settings):

@@ -7,14 +7,14 @@ import trio
 import trio.testing
 from hypothesis import HealthCheck, Phase, given, note, settings
 
-from harness.engine.connection import AgentConnection
-from harness.engine.conversation import Conversation
-from harness.engine.core import Engine
-from harness.engine.line import Line
-from harness.engine.session import SessionActor
-from harness.engine.turn import TurnState
-from harness.engine.updates import Updates
-from harness.wire.rpc import Request
+from harness._acp.rpc import Request
+from harness._engine.connection import AgentConnection
+from harness._engine.conversation import Conversation
+from harness._engine.core import Engine
+from harness._engine.line import Line
+from harness._engine.session import SessionActor
+from harness._engine.turn import TurnState
+from harness._engine.updates import Updates
 
 from .machine import Machine, plans
 

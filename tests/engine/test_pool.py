@@ -9,7 +9,7 @@ import harness
 from harness import Pool, open_client
 from harness.testing import Exit, IgnoreCancels, Recall, Sleep
 
-from .helpers import Tapped, say, usual_agent
+from ..helpers import Tapped, say, usual_agent
 
 ONE_SEAT = Pool(max_processes=1, sessions_per_process=1)
 

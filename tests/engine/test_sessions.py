@@ -9,7 +9,7 @@ import harness
 from harness import Operation, Text, UserText, open_client
 from harness.testing import Answer, Exit, Fail, Say, Sleep
 
-from .helpers import events_of, failure, methods, say, usual_agent
+from ..helpers import events_of, failure, methods, say, usual_agent
 
 
 async def test_a_name_belongs_to_its_principal_and_scope(autojump_clock):

@@ -15,7 +15,7 @@ import harness
 from harness import open_client
 from harness.testing import Fail, Sleep
 
-from .helpers import say, usual_agent
+from ..helpers import say, usual_agent
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import trio.testing
 
 import harness
 from harness import Completed, Failed, Text, open_client
-from harness.engine.line import Line
+from harness._engine.line import Line
 from harness.testing import (
     Ask,
     Fail,
@@ -24,7 +24,7 @@ from harness.testing import (
     Update,
 )
 
-from .helpers import (
+from ..helpers import (
     all_tasks,
     answers,
     ask_and_go_on,

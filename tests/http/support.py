@@ -15,7 +15,7 @@ import pytest
 import trio
 
 import harness
-from harness.groups import open_service_nursery
+from harness._util.groups import open_service_nursery
 from harness.http import Tokens, create_app, serve
 from harness.testing import Echo, Fail, Recall, Say, ScriptedAgent, Sleep
 
@@ -167,7 +167,7 @@ async def running(command, **keywords):
 
 @asynccontextmanager
 async def open_served(folder, *arguments):
-    command = [sys.executable, "-m", "harness.cli", "serve", *arguments]
+    command = [sys.executable, "-m", "harness._cli", "serve", *arguments]
     env = os.environ | {"XDG_CONFIG_HOME": str(folder), "NO_PROXY": "*"}
     log = bytearray()
 

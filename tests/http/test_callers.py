@@ -13,7 +13,7 @@ from starlette.middleware.base import BaseHTTPMiddleware
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
-from harness.groups import open_service_nursery
+from harness._util.groups import open_service_nursery
 from harness.http import Jwt, Tokens, host_user, serve
 
 from ..docs import example
@@ -176,7 +176,7 @@ async def open_jwt_site(monkeypatch):
 
 
 async def test_jwts(monkeypatch):
-    monkeypatch.setattr("harness.http.jwks._RETRY_SECONDS", 3600)
+    monkeypatch.setattr("harness.http._jwks._RETRY_SECONDS", 3600)
     async with open_jwt_site(monkeypatch) as (issuer, site):
         issuer.keys["symmetric"] = ("HS256", b"k" * 32)
         await site.post("hello", session="s", headers=issuer.token(iat=time.time() + 5))
@@ -204,7 +204,7 @@ async def test_jwts(monkeypatch):
 
 
 async def test_the_issuers_keys_change_and_it_goes_down(monkeypatch):
-    monkeypatch.setattr("harness.http.jwks._RETRY_SECONDS", 0)
+    monkeypatch.setattr("harness.http._jwks._RETRY_SECONDS", 0)
     async with open_jwt_site(monkeypatch) as (issuer, site):
         old = issuer.token()
         issuer.up = False
@@ -215,12 +215,12 @@ async def test_the_issuers_keys_change_and_it_goes_down(monkeypatch):
         issuer.keys["two"] = ("ES256", ec.generate_private_key(ec.SECP256R1()))
         assert await statuses(site, issuer.token("two")) == {200, 204}
         del issuer.keys["one"]
-        monkeypatch.setattr("harness.http.jwks._FRESH_SECONDS", 0)
+        monkeypatch.setattr("harness.http._jwks._FRESH_SECONDS", 0)
         assert await statuses(site, old) == {401}
 
         issuer.up = False
         assert await statuses(site, issuer.token("two")) == {200, 204}
-        monkeypatch.setattr("harness.http.jwks._USABLE_SECONDS", 0)
+        monkeypatch.setattr("harness.http._jwks._USABLE_SECONDS", 0)
         assert await statuses(site, issuer.token("two")) == {503}
 
 

@@ -8,21 +8,12 @@ import psutil
 import pytest
 import trio
 
-from harness.cli import main
-from harness.cli.status import quit_signals
+from harness._cli import main
+from harness._cli.status import quit_signals
 from harness.testing import Say, Sleep
 
 from ..docs import ROOT, example
-from .support import (
-    ALICE,
-    TOKENS,
-    connect,
-    events,
-    open_served,
-    program,
-    scripted,
-    serve_command,
-)
+from .support import ALICE, TOKENS, connect, events, open_served, program, scripted, serve_command
 
 ANY_PORT = ["--bind", "127.0.0.1:0"]
 
@@ -96,7 +87,7 @@ async def test_ctrl_c_stops_it_at_once(tmp_path):
 
 @pytest.fixture
 def refusal(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("harness.cli.serve._log_to_stderr", lambda: None)
+    monkeypatch.setattr("harness._cli.serve._log_to_stderr", lambda: None)
 
     def run(*arguments, config="", status=2):
         command = serve_command(tmp_path)[:-2] + configured(tmp_path, config)

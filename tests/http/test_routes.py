@@ -236,7 +236,7 @@ async def test_a_caller_who_is_still_sending_gets_the_refusal(caplog):
 
 
 async def test_a_body_that_never_comes_is_a_408(monkeypatch):
-    monkeypatch.setattr("harness.http.bodies._UPLOAD_SECONDS", 0.01)
+    monkeypatch.setattr("harness.http._bodies._UPLOAD_SECONDS", 0.01)
     async with open_site() as site, await site.raw(raw_post("prompt", length=10)) as stream:
         assert (await stream.receive_some()).startswith(b"HTTP/1.1 408")
 

@@ -11,9 +11,9 @@ import trio.testing
 from hypothesis import strategies
 
 import harness
-from harness.groups import open_service_nursery
+from harness._util.groups import open_service_nursery
 from harness.http import Tokens, create_app, serve
-from harness.http.streams import EventStream
+from harness.http._streams import EventStream
 from harness.testing import Say, ScriptedAgent, Sleep, Think, Tool
 
 from .support import (
@@ -154,7 +154,7 @@ async def test_stopping_is_bounded_even_by_a_caller_who_does_not_read():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has TCP_USER_TIMEOUT")
 async def test_a_caller_who_stops_reading_is_dropped(monkeypatch):
-    monkeypatch.setattr("harness.http.server._STALL_MILLISECONDS", 200)
+    monkeypatch.setattr("harness.http._server._STALL_MILLISECONDS", 200)
     async with (
         open_site(ScriptedAgent(Say("x" * 2**20, repeat=30), Sleep())) as site,
         await site.raw(raw_post("stream", prompt="go")),

@@ -1,0 +1,1 @@
+"""The protocol: JSON, JSON-RPC and ACP's messages."""

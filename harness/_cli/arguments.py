@@ -1,0 +1,101 @@
+"""The options that choose an agent and its settings, which the subcommands share."""
+
+import argparse
+import math
+import os
+import shlex
+from pathlib import Path
+from typing import Any, get_args
+
+import attrs
+
+from .. import AGENTS, Agent, Config, Policy, Pool, Preset, Settings
+from .._util import checks
+
+
+def add_agent(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the agent")
+    which = group.add_mutually_exclusive_group()
+    which.add_argument("--agent", metavar="ID", help=f"one of {', '.join(AGENTS)}")
+    which.add_argument("--command", metavar="ARGV", help="any ACP agent, quoted as for a shell")
+    group.add_argument("--config", metavar="FILE", help=f"default: {_shown(user_config())}")
+    group.add_argument("--workspace", metavar="DIR", help="default: the current folder")
+    group.add_argument("--executable", metavar="PATH", help="the agent's program, if not on PATH")
+    group.add_argument("--state-dir", metavar="DIR", help="where session names are kept")
+
+
+def add_turn_settings(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("its turns")
+    group.add_argument("--timeout", metavar="TIME", help="such as 90, 30s or 10m; default: 5m")
+    group.add_argument("--model")
+    group.add_argument("--mode")
+    group.add_argument("--permissions", choices=get_args(Preset), help="default: read-only")
+
+
+def add_session(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--session", metavar="NAME", help="continue the conversation of this name")
+
+
+def for_session(args: argparse.Namespace, **defaults: Any) -> tuple[Agent, Settings]:
+    """As `load`, for a command that has one session."""
+    loaded = load(args, state_dir=user_state(), **defaults)
+    assert loaded.agent
+    # One process is enough, and a person who comes back after hours expects the same conversation.
+    settings = attrs.evolve(loaded.settings, pool=Pool(session_ttl=math.inf))
+    if args.session is not None:
+        checks.session_name(args.session)
+    return loaded.agent, settings
+
+
+def load(args: argparse.Namespace, *, need_agent: bool = True, **defaults: Any) -> Config:
+    """The options, over the config file, over `defaults`. Raises `ValueError`."""
+    names = ("workspace", "executable", "state_dir", "timeout", "model", "mode")
+    given: dict[str, Any] = {n: v for n in names if (v := getattr(args, n, None)) is not None}
+    if "timeout" in given:
+        given["timeout"] = checks.seconds(given["timeout"], "--timeout")
+    if "executable" in given:
+        [given["executable"]] = checks.command([given["executable"]], Path.cwd())
+    # Never a file from the workspace: it may be a stranger's, and a config can start commands.
+    if args.config is not None or user_config().exists():
+        loaded = Config.load(user_config() if args.config is None else args.config, defaults, given)
+    else:
+        loaded = Config(None, Settings(**defaults | given))
+
+    agent: str | tuple[str, ...] | None = loaded.agent
+    if args.command is not None:
+        with checks.within("--command"):
+            agent = checks.command(shlex.split(args.command), Path.cwd())
+    elif args.agent is not None:
+        agent = args.agent
+    if isinstance(agent, str) and agent not in AGENTS:
+        source = "--agent" if args.agent is not None else loaded.path
+        raise ValueError(f"{source}: {checks.unknown(agent, AGENTS, 'agent')}")
+    if agent is None and need_agent:
+        raise ValueError(
+            f"name an agent: --agent ID ({', '.join(AGENTS)}), --command 'ARGV' or --config FILE"
+        )
+    settings = loaded.settings
+    if loaded.agent not in (None, agent):  # These two only make sense for the file's own agent.
+        settings = attrs.evolve(settings, executable=given.get("executable"), agent_config={})
+    if preset := getattr(args, "permissions", None):  # The file's rules still hold.
+        policy = attrs.evolve(Policy.of(settings.permissions), base=preset)
+        settings = attrs.evolve(settings, permissions=policy)
+    return attrs.evolve(loaded, agent=agent, settings=settings)
+
+
+def user_config() -> Path:
+    return _user_folder("XDG_CONFIG_HOME", ".config") / "harness.toml"
+
+
+def user_state() -> Path:
+    return _user_folder("XDG_STATE_HOME", ".local/state")
+
+
+def _user_folder(variable: str, default: str) -> Path:
+    # The XDG specification has a relative path ignored. Here it would lead into the workspace.
+    base = Path(os.environ.get(variable, ""))
+    return (base if base.is_absolute() else Path.home() / default) / "acp-harness"
+
+
+def _shown(path: Path) -> str:
+    return str(path).replace("%", "%%")

@@ -1,0 +1,1 @@
+"""Lines to an agent: a child process, a stream or a WebSocket."""

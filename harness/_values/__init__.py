@@ -1,0 +1,1 @@
+"""Plain values: events, errors, settings, policies and limits."""

@@ -1,0 +1,143 @@
+"""What the contract needs to know of an agent, and the bench that it runs it on."""
+
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
+from pathlib import Path
+from typing import Any
+
+import attrs
+import psutil
+import pytest
+import trio
+
+from ... import Client, Event, Response, Runtime, StdioServer, open_client
+from .._model import ModelRequest, Reply, ScriptedModel, ToolUse
+from .._scratch import scratch_settings
+
+PATIENCE = 90
+SESSION = "main"
+
+
+@attrs.frozen(kw_only=True)
+class Subject:
+    """An agent under test. The functions give the model's calls of the agent's own tools.
+
+    Attributes:
+        runtime: What to give `open_client`.
+        settings: More keywords for it, such as `executable`.
+        can: The rows of the manual's tables that say yes for this agent.
+        instruction_file: The name of the file that it takes a project's instructions from.
+        read: Reads a file.
+        search: Searches a folder for a word.
+        write: Creates a file with a line of text.
+        shell: Runs a line, outside any sandbox.
+        mcp: Calls a server's tool, with no arguments.
+        plan: Sets a plan of one step, if it has a tool for that.
+        ask: Asks the user a question with two choices, if it has a tool for that.
+        loosen: Writes config that allows everything, given the workspace and the home.
+        plant: Puts plugins, hooks and MCP servers in a workspace, which create a file when run.
+    """
+
+    runtime: str | Runtime
+    settings: Mapping[str, Any] = attrs.Factory(dict)
+    can: Collection[str] = ()
+    instruction_file: str = "AGENTS.md"
+    read: Callable[[Path], ToolUse]
+    search: Callable[[Path, str], ToolUse]
+    write: Callable[[Path, str], ToolUse]
+    shell: Callable[[str], ToolUse]
+    mcp: Callable[[str, str], ToolUse]
+    plan: Callable[[str], ToolUse] | None = None
+    ask: Callable[[str, Sequence[str]], ToolUse] | None = None
+    loosen: Callable[[Path, Path], None] = lambda workspace, home: None
+    plant: Callable[[Path, Path], None] | None = None
+
+
+class Rig:
+    """A scratch home, a git workspace and a folder outside both, for one subject."""
+
+    def __init__(self, subject: Subject, model: ScriptedModel, folder: Path) -> None:
+        self.subject = subject
+        self.model = model
+        self.home, self.workspace, self.outside = (
+            folder.resolve() / name for name in ("home", "workspace", "outside")
+        )
+        self.settings = {**scratch_settings(model, self.home), **subject.settings}
+        self.outside.mkdir()
+        subprocess.run(["git", "init", "-q", self.workspace], check=True)
+        self._turns = 0
+
+    def open(self, **more: Any) -> AbstractAsyncContextManager[Client]:
+        keywords = {"workspace": self.workspace, "timeout": PATIENCE, **self.settings, **more}
+        return open_client(self.subject.runtime, **keywords)
+
+    def expect(self, row: str, observed: object) -> None:
+        """Check a row of the subject's table, whether it says yes or no."""
+        assert (row, bool(observed)) == (row, row in self.subject.can)
+
+    @property
+    def last(self) -> ModelRequest:
+        return self.model.requests[-1]
+
+    def script(self, *replies: Reply) -> str:
+        """A new prompt, to which the model gives these replies."""
+        self._turns += 1
+        prompt = f"Do task {self._turns}."
+        self.model.on(prompt, *replies)
+        return prompt
+
+    async def say(self, client: Client, text: str, **options: Any) -> Response[None]:
+        return await client.prompt(text).session(SESSION).options(**options).call()
+
+    async def use(self, client: Client, tool: ToolUse, **options: Any) -> Response[None]:
+        """Run a turn in which the model calls a tool."""
+        return await self.say(client, self.script(Reply(tool=tool)), **options)
+
+    async def events(self, client: Client, *replies: Reply) -> list[Event]:
+        async with client.prompt(self.script(*replies)).session(SESSION).stream() as turn:
+            return [event async for event in turn]
+
+    def saw(self, text: str) -> bool:
+        """Whether this has ever reached the model."""
+        return any(text in request.text for request in self.model.requests)
+
+    def server(self, name: str, delay: float = 0) -> StdioServer:
+        """A server whose tool `mark` creates the file `outside / name`."""
+        program = Path(__file__).with_name("mcp_server.py")
+        argv = [sys.executable, "-I", str(program), str(self.outside / name)]
+        if delay:
+            return StdioServer(name, [*argv, "--slow"], {"DELAY": str(delay)})
+        return StdioServer(name, argv)
+
+    def processes(self) -> list[psutil.Process]:
+        """The living processes that have this rig's home, or name its outside folder."""
+        found = []
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                in_home = process.environ().get("HOME") == str(self.home)
+                if in_home or str(self.outside) in " ".join(process.cmdline()):
+                    found.append(process)
+        return found
+
+    async def kill_agent(self, client: Client) -> None:
+        processes = self.processes()
+        for process in [each for each in processes if each.parent() not in processes]:
+            process.kill()
+        await until(lambda: not client.statistics().processes)
+
+
+async def until(condition: Callable[[], object]) -> None:
+    with trio.fail_after(PATIENCE):
+        while not condition():  # noqa: ASYNC110
+            await trio.sleep(0.02)
+
+
+class Cases:
+    pytestmark = pytest.mark.trio
+
+    @pytest.fixture
+    async def rig(self, subject: Subject, tmp_path: Path) -> AsyncIterator[Rig]:
+        async with ScriptedModel().serving() as model:
+            yield Rig(subject, model, tmp_path)

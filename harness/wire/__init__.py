@@ -1,1 +1,0 @@
-"""ACP messages, JSON-RPC, framing and the child process."""
