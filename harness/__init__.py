@@ -62,10 +62,11 @@ from ._values.info import (
 from ._values.keywords import OptionsKeywords, PlainKeywords, SettingsKeywords
 from ._values.limits import MESSAGE_BYTES
 from ._values.observer import TurnInfo, TurnObserver
-from ._values.policy import PermissionRequest, Permissions, Policy, Preset, Rule
+from ._values.policy import Deny, PermissionRequest, Permissions, Policy, Preset, Rule
 from ._values.pool import Pool
 from ._values.provider import Provider
 from ._values.questions import Question, QuestionCallback
+from ._values.sandbox import Sandbox
 from ._values.secrets import Secrets
 from ._values.servers import HttpServer, McpAuth, StdioServer
 from ._values.settings import Config, Options, Settings
@@ -92,6 +93,7 @@ __all__ = [
     "Configuration",
     "ConnectionLost",
     "Cost",
+    "Deny",
     "Diff",
     "Duration",
     "Endpoint",
@@ -127,6 +129,7 @@ __all__ = [
     "Response",
     "Rule",
     "Runtime",
+    "Sandbox",
     "Secrets",
     "Session",
     "SessionBusy",

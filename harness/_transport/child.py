@@ -22,6 +22,7 @@ from .._util.groups import open_service_nursery
 from .._util.lines import Lines
 from .._values import servers
 from .._values.errors import AgentUnavailable, ConnectionLost, HarnessError
+from .._values.sandbox import Sandbox
 from .link import FLUSH_SECONDS, READ_SIZE, Link, check_length
 
 STOP_SECONDS = 3.0  # Covers the keeper's EOF, TERM and KILL steps.
@@ -32,11 +33,15 @@ _KEEPER = str(Path(__file__).with_name("keeper.py"))
 
 @attrs.frozen
 class Command:
-    """How to start an agent. `env` is its whole environment, whose PATH finds the program."""
+    """How to start an agent. `env` is its whole environment, whose PATH finds the program.
+
+    `needs` names the agent's own files and folders, for the sandbox. None means unknown.
+    """
 
     argv: tuple[str, ...] = attrs.field(converter=checks.argv, repr=False)
     env: Mapping[str, str] = attrs.field(converter=servers.env, repr=False)
     cwd: Path
+    needs: Sandbox | None = None
 
 
 class ChildLink(Link):

@@ -9,6 +9,7 @@ from .policy import Permissions
 from .pool import Pool
 from .provider import Provider
 from .questions import QuestionCallback
+from .sandbox import Sandbox
 from .servers import McpAuth, McpServer
 
 OnUnsupported: TypeAlias = Literal["fail", "warn", "ignore"]
@@ -27,6 +28,7 @@ class PlainKeywords(TypedDict, total=False):
     mode: str | None
     provider: str | Provider | None
     on_unsupported: OnUnsupported
+    sandbox: Sandbox | bool | None
     trust_workspace: bool
     system_prompt: str | None
     mcp_servers: Iterable[McpServer]

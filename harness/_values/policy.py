@@ -49,7 +49,17 @@ class PermissionRequest:
     diffs: tuple[Diff, ...] = ()
 
 
-PermissionCallback: TypeAlias = Callable[[PermissionRequest], Awaitable[bool]]
+@attrs.frozen
+class Deny:
+    """A callback's refusal, with the reason that the model is told."""
+
+    reason: str
+
+    def __bool__(self) -> bool:
+        return False
+
+
+PermissionCallback: TypeAlias = Callable[[PermissionRequest], Awaitable[bool | Deny]]
 """Returns True to allow. It is cancelled when its turn ends, and an exception refuses."""
 
 

@@ -18,6 +18,7 @@ from .policy import Permissions, check_permissions
 from .pool import Pool
 from .provider import Provider, to_provider
 from .questions import QuestionCallback
+from .sandbox import Sandbox
 from .servers import McpAuth, McpServer
 from .tools import check_tools
 
@@ -90,6 +91,8 @@ class Settings:
         provider: A provider's id, or a `Provider`. None uses the agent's own login.
         on_unsupported: What to do when the agent lacks the model, mode or provider.
         permissions: What the agent may do.
+        sandbox: True or a `Sandbox` confines the agent, and False does not. With None, the
+            policy decides.
         trust_workspace: Let the workspace's own agent plugins, hooks and MCP servers run.
         system_prompt: Standing instructions, added to the agent's own.
         mcp_servers: MCP servers for every session.
@@ -115,6 +118,7 @@ class Settings:
     provider: Provider | None = attrs.field(default=None, converter=to_provider)
     on_unsupported: OnUnsupported = "fail"
     permissions: Permissions = attrs.field(default="read-only", converter=check_permissions)
+    sandbox: Sandbox | bool | None = None
     trust_workspace: bool = False
     system_prompt: str | None = attrs.field(default=None, validator=checks.is_word, repr=False)
     mcp_servers: tuple[McpServer, ...] = attrs.field(default=(), converter=servers.check_servers)
@@ -141,6 +145,7 @@ class Settings:
                 f"on_unsupported must be 'fail', 'warn' or 'ignore', not {self.on_unsupported!r}"
             )
         for name, kind, wanted in [
+            ("sandbox", Sandbox | bool | None, "True, False or a Sandbox"),
             ("trust_workspace", bool, "True or False"),
             ("executable", str | os.PathLike | None, "a path"),
             ("agent_config", Mapping, "a mapping"),
