@@ -150,8 +150,7 @@ class Host:
         call = messages.ToolCall("", f"{method} {path}", raw_input={"path": path})
         if method == "fs/read_text_file":
             await self._require(turn, attrs.evolve(call, kind="read"), lambda g: path in g.paths)
-            text = await trio.to_thread.run_sync(files.read, path, asked.line, asked.limit)
-            return {"content": text}
+            return {"content": await files.read(self._settings, path, asked.line, asked.limit)}
         if asked.content is None:
             raise RequestError(INVALID_PARAMS, "Invalid params: no content")
         await self._require(
@@ -160,7 +159,7 @@ class Host:
             lambda grant: path in grant.paths and grant.kind in CHANGING,
             (Diff(path, None, asked.content),),
         )
-        await trio.to_thread.run_sync(files.write, path, asked.content)
+        await files.write(self._settings, path, asked.content)
         return {}
 
     async def _create_terminal(self, turn: RunningTurn, asked: messages.NewTerminal) -> Json:
@@ -173,7 +172,7 @@ class Host:
         folder = Path(self._judge.real_path(asked.cwd or "."))
         id = uuid.uuid4().hex
         terminal = self._terminals[id] = Terminal(
-            Command(argv, env, folder), asked.output_byte_limit
+            self._settings, Command(argv, env, folder), asked.output_byte_limit
         )
         turn.start_task(terminal.run, terminal.scope)
         return {"terminalId": id}

@@ -10,13 +10,15 @@ from .._transport.child import Command, open_child
 from .._util.aliases import Json
 from .._values.errors import ConnectionLost, HarnessError
 from .._values.limits import MIB
+from .._values.settings import Settings
 
 
 class Terminal:
     """Cancelling `scope` ends the command and all that it started, as its own exit does."""
 
-    def __init__(self, command: Command, output_limit: int | None) -> None:
+    def __init__(self, settings: Settings, command: Command, output_limit: int | None) -> None:
         self.scope = trio.CancelScope()
+        self._settings = settings
         self._command = command
         self._limit = min(output_limit or MIB, MIB)
         self._output = bytearray()
