@@ -15,6 +15,7 @@ from .._transport.child import Command
 from .._util.aliases import Json
 from .._values.errors import AgentError, AgentUnavailable, HarnessError
 from .._values.policy import PermissionRequest, Rule
+from .._values.sandbox import Sandbox
 from .._values.servers import HttpServer
 from .._values.settings import Settings
 from . import launch
@@ -95,7 +96,9 @@ class Codex(launch.NamedRuntime):
             config = launch.merged({"model_providers": {_ENDPOINT: endpoint}}, config)
         elif provider := self.provider(settings):
             env["MODEL_PROVIDER"] = provider
-        yield self.command(settings, env | {"CODEX_CONFIG": json.dumps(config)})
+        command = self.command(settings, env | {"CODEX_CONFIG": json.dumps(config)})
+        home = self.folder(settings, "CODEX_HOME", ".codex")
+        yield attrs.evolve(command, needs=Sandbox(write=[home]))
 
     def _servers(self, settings: Settings) -> Json:
         """Codex skips asking about a tool that calls itself read-only, unless told otherwise."""

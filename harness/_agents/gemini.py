@@ -14,6 +14,7 @@ from .._transport.child import Command
 from .._util.aliases import Json
 from .._values.errors import AgentError, AgentUnavailable, AuthRequired
 from .._values.policy import PermissionRequest
+from .._values.sandbox import Sandbox
 from .._values.settings import Settings
 from . import launch
 from .base import Adapter, AgentSession
@@ -64,7 +65,9 @@ class Gemini(launch.NamedRuntime):
             self._furnish(settings, Path(home, ".gemini"))
             if self.modes(settings):
                 arguments += ["--admin-policy", _write_policy(settings, Path(home))]
-            yield self.command(settings, env | {"GEMINI_CLI_HOME": home}, *arguments)
+            command = self.command(settings, env | {"GEMINI_CLI_HOME": home}, *arguments)
+            theirs = self.folder(settings, "GEMINI_CLI_HOME", "") / ".gemini"
+            yield attrs.evolve(command, needs=Sandbox(write=[home, theirs]))
 
     def _furnish(self, settings: Settings, ours: Path) -> None:
         """Gemini takes settings only from files: so, links to the user's, and two of our own."""
