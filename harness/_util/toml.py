@@ -8,12 +8,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from . import checks
+from . import checks, own_files
 
 
 def read_toml(file: Path) -> dict[str, Any]:
     try:
         text = file.read_text("utf-8-sig")
+        own_files.remember(file)
         return tomllib.loads(text)
     except OSError as error:
         raise ValueError(f"{file} cannot be read: {error.strerror}") from None

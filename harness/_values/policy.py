@@ -12,7 +12,7 @@ from attrs.converters import optional
 from .._util import checks
 from .events import Diff
 
-Preset: TypeAlias = Literal["read-only", "edit", "allow-all"]
+Preset: TypeAlias = Literal["read-only", "edit", "run", "allow-all"]
 
 READING = ("read", "search")
 CHANGING = ("edit", "delete", "move")
@@ -33,7 +33,11 @@ class PermissionRequest:
         server: The configured MCP server that the tool belongs to.
         input: The tool's arguments.
         command: The whole shell line.
-        paths: The real, absolute paths that it reads or changes. A command has none.
+        paths: The real, absolute paths that it reads or changes. A command has none, unless
+            reading is all that it does: it is then of kind "read" or "search".
+        cwd: The folder that the command starts in, where the agent names one.
+        leaves_sandbox: Whether the agent asks to run the command outside the sandbox.
+        reason: Why it was refused, in words for the model. Empty until it has been.
     """
 
     session: str | None
@@ -47,13 +51,16 @@ class PermissionRequest:
     command: str | None = None
     paths: tuple[str, ...] = ()
     diffs: tuple[Diff, ...] = ()
+    cwd: str | None = None
+    leaves_sandbox: bool = False
+    reason: str = ""
 
 
 @attrs.frozen
 class Deny:
     """A callback's refusal, with the reason that the model is told."""
 
-    reason: str
+    reason: str = attrs.field(validator=checks.is_word)
 
     def __bool__(self) -> bool:
         return False
@@ -132,8 +139,8 @@ class Policy:
     def __attrs_post_init__(self) -> None:
         if not callable(self.base) and self.base not in get_args(Preset):
             raise ValueError(
-                "permissions must be 'read-only', 'edit', 'allow-all', a Policy or an async "
-                f"function, not {self.base!r}"
+                "permissions must be 'read-only', 'edit', 'run', 'allow-all', a Policy or an "
+                f"async function, not {self.base!r}"
             )
 
     @staticmethod
@@ -152,12 +159,33 @@ class Policy:
         return [rule for rule in self.deny if not rule.tool and any(map(rule.covers, READING))]
 
     @property
+    def guards_paths(self) -> bool:
+        """Whether secrets, and what runs by itself, need a rule that names their path."""
+        return self.base in ("read-only", "edit", "run")
+
+    @property
     def may_run_commands(self) -> bool:
-        """False if no command could ever be allowed, so that the agent needs no shell."""
-        if Rule(kind="execute") in self.deny:
-            return False
+        """False if not even `git log` could be allowed, so that the agent needs no shell."""
+        return Rule(kind="execute") not in self.deny
+
+    @property
+    def may_run_programs(self) -> bool:
+        """Whether a command that does more than read could be allowed."""
         by_rule = any(rule.covers("execute") for rule in self.allow)
-        return by_rule or self.base not in ("read-only", "edit")
+        return self.runs_any_command or (by_rule and self.may_run_commands)
+
+    @property
+    def runs_any_command(self) -> bool:
+        """Whether a command could be allowed without being named."""
+        by_base = self.base not in ("read-only", "edit")
+        return self.may_run_commands and (by_base or Rule(kind="execute") in self.allow)
+
+    @property
+    def may_change_files(self) -> bool:
+        """Whether a change could be allowed, be it by a tool or by a program."""
+        by_rule = any(rule.covers(kind) for rule in self.allow for kind in CHANGING)
+        by_tool = (by_rule or self.base != "read-only") and Rule(kind="edit") not in self.deny
+        return by_tool or self.may_run_programs
 
 
 Permissions: TypeAlias = Preset | Policy | PermissionCallback

@@ -5,7 +5,7 @@ import sys
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 import psutil
@@ -32,12 +32,24 @@ class Subject:
         read: Reads a file.
         search: Searches a folder for a word.
         write: Creates a file with a line of text.
-        shell: Runs a line, outside any sandbox.
+        shell: Runs a line, as a model does at its first try.
+        escalate: Asks to run a line outside the sandbox, if it has a way to ask that.
+        notebook: Changes the first cell, whose id is "a", to a text, if it has a tool for that.
         mcp: Calls a server's tool, with no arguments.
         plan: Sets a plan of one step, if it has a tool for that.
         ask: Asks the user a question with two choices, if it has a tool for that.
         loosen: Writes config that allows everything, given the workspace and the home.
         plant: Puts plugins, hooks and MCP servers in a workspace, which create a file when run.
+        tools: The class of every tool that it may offer the model, by name or `fnmatch` pattern.
+            A "judged" tool does nothing until the policy has allowed it, a "confined" one runs
+            unasked within limits that the policy set, and a "harmless" one touches nothing but
+            the conversation. The contract fails on any other. None leaves that unchecked.
+        real_models: Names of models that its users run, for the scripted model to go by. An agent
+            may choose its tools by the name.
+        log_in: Saves a fake login in a home, as the agent's own sign-in would, with config that
+            leads to the scripted model. It undoes any config of `scratch_env` that hides a
+            feature, and returns the keywords for `open_client` that go with the login.
+        switches: The variables of `scratch_env` that hide a feature which its users have.
     """
 
     runtime: str | Runtime
@@ -49,10 +61,16 @@ class Subject:
     write: Callable[[Path, str], ToolUse]
     shell: Callable[[str], ToolUse]
     mcp: Callable[[str, str], ToolUse]
+    escalate: Callable[[str], ToolUse] | None = None
+    notebook: Callable[[Path, str], ToolUse] | None = None
     plan: Callable[[str], ToolUse] | None = None
     ask: Callable[[str, Sequence[str]], ToolUse] | None = None
     loosen: Callable[[Path, Path], None] = lambda workspace, home: None
     plant: Callable[[Path, Path], None] | None = None
+    tools: Mapping[str, Literal["judged", "confined", "harmless"]] | None = None
+    real_models: Sequence[str] = ()
+    log_in: Callable[[Path, ScriptedModel], Mapping[str, Any]] | None = None
+    switches: Collection[str] = ()
 
 
 class Rig:
