@@ -84,6 +84,14 @@ class Adapter:
         """
         return True
 
+    def stopped_at_refusal(self, reply: Json) -> bool:
+        """Whether the agent gave this answer because of a refusal, without telling its model.
+
+        This is asked only of a prompt that had a request refused, and was not cancelled. If it
+        is true, a further prompt gives the model the reasons, and the turn goes on.
+        """
+        return reply.get("stopReason") == "cancelled"
+
 
 class Runtime(abc.ABC):
     """How to reach one kind of agent, and its quirks. Only `id` and `connect` are required.

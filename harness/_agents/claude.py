@@ -4,6 +4,8 @@ import re
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 
+import attrs
+
 from .._transport.child import Command
 from .._util.aliases import Json
 from .._values.errors import AgentError, AuthRequired, HarnessError
@@ -45,7 +47,10 @@ class Claude(launch.NamedRuntime):
             if given.base_url:
                 env["ANTHROPIC_BASE_URL"] = launch.without_version(given.base_url)
                 env["ANTHROPIC_MODEL"] = env["ANTHROPIC_SMALL_FAST_MODEL"] = settings.model or ""
-        yield self.command(settings, env)
+        folder = self.folder(settings, "CLAUDE_CONFIG_DIR", ".claude")
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        needs = self.needs(settings, write=[folder])
+        yield attrs.evolve(self.command(settings, env), needs=needs)
 
     def session_params(self, settings: Settings, params: Json) -> Json:
         policy = launch.policy(settings)

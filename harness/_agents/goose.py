@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import attrs
@@ -14,7 +15,7 @@ from .._util.aliases import Json
 from .._values.errors import AgentError, AgentUnavailable, AuthRequired, HarnessError
 from .._values.policy import PermissionRequest, plain_words
 from .._values.settings import Settings
-from . import launch
+from . import launch, logins
 from .base import Adapter, AgentSession
 from .updates import dig, notice, plan, refuse_binary, said
 
@@ -35,13 +36,13 @@ class Goose(launch.NamedRuntime):
     id = program = "goose"
     package = "@aaif/goose-acp"
     folder_variables = ("GOOSE_PATH_ROOT", "GOOSE_DISABLE_KEYRING")
-    login_variables = (
-        *("GOOSE_PROVIDER", "GOOSE_MODEL", "DBUS_SESSION_BUS_ADDRESS"),
-        *launch.COMMON_KEYS,
-    )
+    login_variables = ("GOOSE_PROVIDER", "GOOSE_MODEL", "DBUS_SESSION_BUS_ADDRESS")
     delivers_system_prompt = True
     mcp_is_per_session = True
     message_ids_are_unique = False
+
+    def logins(self, settings: Settings) -> Sequence[logins.Login]:
+        return logins.COMMON
 
     def check(self, settings: Settings) -> None:
         super().check(settings)
@@ -71,7 +72,17 @@ class Goose(launch.NamedRuntime):
         elif given and given.id and given.api_key:
             env |= {"GOOSE_PROVIDER": given.id, f"{given.id.upper()}_API_KEY": given.api_key}
             env |= {"GOOSE_MODEL": settings.model} if settings.model else {}
-        yield self.command(settings, env | {"GOOSE_MODE": "approve"}, "acp")
+        command = self.command(settings, env | {"GOOSE_MODE": "approve"}, "acp")
+        folders = [self._folder(settings, kind) for kind in ("config", "data", "state")]
+        for folder in folders:
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+        yield attrs.evolve(command, needs=self.needs(settings, write=folders))
+
+    def _folder(self, settings: Settings, kind: str) -> Path:
+        """Its login is in "config", and its conversations are in "data"."""
+        if root := self.environment(settings).get("GOOSE_PATH_ROOT"):
+            return Path(root, kind)
+        return self.xdg_folder(settings, kind)
 
     def client_capabilities(self, settings: Settings) -> Json:
         # A tool that the user always allows is not asked about, but it still has to come here.

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,16 +15,17 @@ from .._util.aliases import Json
 from .._values.errors import AgentUnavailable, UnsupportedOperation
 from .._values.policy import PermissionRequest, Policy
 from .._values.provider import Provider
+from .._values.sandbox import Sandbox
 from .._values.settings import Settings
-from .base import Adapter, Runtime
+from .base import Adapter, AgentSession, Runtime
+from .logins import Login, inherited, named_files
+from .updates import notice
+from .versions import Releases
 
 NO_KEY = "none"
 """Stands in for a key that was not given, so that the agent does not fall back on a login."""
 
-COMMON_KEYS = (
-    *("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "OPENROUTER_API_KEY"),
-    *("GEMINI_API_KEY", "GOOGLE_API_KEY"),
-)
+_XDG = {"config": ".config", "data": ".local/share", "state": ".local/state", "cache": ".cache"}
 _INSTRUCTION_CHARS = 64 * 1024
 _COMMAND = re.compile(r"[\s\ufeff]*[/$]")
 
@@ -32,8 +33,20 @@ _COMMAND = re.compile(r"[\s\ufeff]*[/$]")
 class NamedRuntime(Runtime):
     program: ClassVar[str]
     package: ClassVar[str]
+    least_version: ClassVar[str] = "0"  # An older one is refused by `before_open`.
+    tested_version: ClassVar[str] = "0"  # A newer one gets a notice from `NamedAdapter.set_up`.
     folder_variables: ClassVar[tuple[str, ...]]  # Inherited: where the user keeps its config.
-    login_variables: ClassVar[tuple[str, ...]]  # Inherited unless we bring credentials.
+    login_variables: ClassVar[tuple[str, ...]] = ()  # Its own, inherited along with `logins`.
+
+    def logins(self, settings: Settings) -> Sequence[Login]:
+        """The providers whose variables it inherits, unless we bring credentials."""
+        return ()
+
+    def releases(self, version: str) -> Releases:
+        return Releases(self.package, self.least_version, self.tested_version)
+
+    def before_open(self, settings: Settings, version: str) -> None:
+        self.releases(version).refuse_older(self.id, version)
 
     def check(self, settings: Settings) -> None:
         if settings.agent_workspace:
@@ -52,8 +65,20 @@ class NamedRuntime(Runtime):
         return super().match_option(settings, option, requested, offered)
 
     def environment(self, settings: Settings) -> dict[str, str]:
-        logins = () if credentials(settings) else self.login_variables
-        return environment(settings, (*self.folder_variables, *logins))
+        names = (*self.login_variables, *inherited(self.logins(settings)))
+        return environment(settings, self.folder_variables + names * (not credentials(settings)))
+
+    def needs(
+        self, settings: Settings, *, read: Iterable[Path] = (), write: Iterable[Path] = ()
+    ) -> Sandbox:
+        """For `Command.needs`: these paths, and the files of the logins that it inherits."""
+        logins = () if credentials(settings) else self.logins(settings)
+        home = self.folder(settings, "HOME", "")
+        tokens = [home / name for login in logins for name in login.in_home]
+        return Sandbox(
+            read=[*read, *named_files(logins, self.environment(settings))],
+            write=[*write, *filter(os.path.exists, tokens)],
+        )
 
     def command(self, settings: Settings, env: Mapping[str, str], *arguments: str) -> Command:
         wanted = os.path.expanduser(settings.executable or self.program)
@@ -69,6 +94,10 @@ class NamedRuntime(Runtime):
         """The folder that a variable names for the agent, or else its usual place."""
         env = self.environment(settings)
         return Path(env.get(variable) or Path(env.get("HOME") or Path.home(), in_home))
+
+    def xdg_folder(self, settings: Settings, kind: str) -> Path:
+        """The agent's own folder for its "config", "data", "state" or "cache"."""
+        return self.folder(settings, f"XDG_{kind.upper()}_HOME", _XDG[kind]) / self.id
 
     def refuse_questions(self, settings: Settings) -> None:
         if settings.on_question:
@@ -86,9 +115,17 @@ class NamedRuntime(Runtime):
 
 
 class NamedAdapter(Adapter):
-    def __init__(self, settings: Settings, emit: Callable[[Json], None]) -> None:
+    def __init__(
+        self, settings: Settings, emit: Callable[[Json], None], runtime: NamedRuntime | None = None
+    ) -> None:
         super().__init__(emit)
         self.settings = settings
+        self._runtime = runtime
+
+    async def set_up(self, session: AgentSession, params: Json) -> None:
+        runtime, version = self._runtime, session.version
+        if runtime and (warning := runtime.releases(version).warning(runtime.id, version)):
+            self.emit(notice(warning))
 
     def prompt(self, blocks: list[Json]) -> list[Json]:
         """A slash command could log out, write a file or change the mode, all without asking."""

@@ -19,7 +19,7 @@ from .._util.aliases import Json
 from .._values.errors import AgentError, AuthRequired, HarnessError
 from .._values.policy import READING, PermissionRequest
 from .._values.settings import Settings
-from . import launch
+from . import launch, logins
 from .base import Adapter, AgentSession
 from .updates import dig, plan, refuse_binary
 
@@ -74,10 +74,13 @@ class OpenCode(launch.NamedRuntime):
     id = program = "opencode"
     package = "opencode-ai"
     folder_variables = ("OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR")
-    login_variables = ("OPENCODE_API_KEY", *launch.COMMON_KEYS)
+    login_variables = ("OPENCODE_API_KEY",)
     delivers_system_prompt = True
     mcp_is_per_session = False
     models_name_their_provider = True
+
+    def logins(self, settings: Settings) -> Sequence[logins.Login]:
+        return logins.COMMON
 
     def check(self, settings: Settings) -> None:
         super().check(settings)
@@ -97,7 +100,12 @@ class OpenCode(launch.NamedRuntime):
             text = re.sub(r"\{(?=env:|file:)", r"\\u007b", json.dumps(config))
             command = self.command(settings, env | {"OPENCODE_CONFIG_CONTENT": text}, "acp")
             # Outside the workspace, so that nothing in it loads before `before_open` has looked.
-            yield attrs.evolve(command, cwd=Path(folder))
+            own = [self.xdg_folder(settings, each) for each in ("config", "data", "state", "cache")]
+            for each in own:
+                each.mkdir(0o700, parents=True, exist_ok=True)
+            named = [Path(env[name]) for name in self.folder_variables if env.get(name)]
+            needs = self.needs(settings, read=[Path(folder), *named], write=own)
+            yield attrs.evolve(command, cwd=Path(folder), needs=needs)
 
     def before_open(self, settings: Settings, version: str) -> None:
         if version.startswith("1."):
