@@ -5,10 +5,12 @@ import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
+from .. import _sandbox
 from .._host.environment import environment
 from .._transport.child import Command
 from .._util import checks
 from .._util.aliases import StrPath
+from .._values.policy import Policy
 from .._values.settings import Settings
 from .base import Runtime, refuse_endpoint
 
@@ -33,4 +35,7 @@ class ArgvRuntime(Runtime):
 
     @asynccontextmanager
     async def connect(self, settings: Settings) -> AsyncIterator[Command]:
+        if Policy.of(settings.permissions).guards_paths:  # Most agents act without asking.
+            what = "an agent given as a command may not ask before it acts, so its policy"
+            _sandbox.require(settings, what, "or use a named agent, ")
         yield Command(self._argv, environment(settings), settings.workspace)

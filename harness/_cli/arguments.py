@@ -2,15 +2,14 @@
 
 import argparse
 import math
-import os
 import shlex
 from pathlib import Path
 from typing import Any, get_args
 
 import attrs
 
-from .. import AGENTS, Agent, Config, Policy, Pool, Preset, Settings
-from .._util import checks
+from .. import AGENTS, Agent, Config, Policy, Pool, Preset, Sandbox, Settings
+from .._util import checks, own_files
 
 
 def add_agent(parser: argparse.ArgumentParser) -> None:
@@ -30,6 +29,20 @@ def add_turn_settings(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--model")
     group.add_argument("--mode")
     group.add_argument("--permissions", choices=get_args(Preset), help="default: read-only")
+    group = parser.add_argument_group("its sandbox")
+    group.add_argument(
+        "--sandbox",
+        action=argparse.BooleanOptionalAction,
+        help="default: on, unless the permissions are allow-all",
+    )
+    for access in ("read", "write"):
+        group.add_argument(
+            f"--sandbox-{access}",
+            action="append",
+            default=[],
+            metavar="PATH",
+            help=f"let the agent {access} this too; may be repeated",
+        )
 
 
 def add_session(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +51,7 @@ def add_session(parser: argparse.ArgumentParser) -> None:
 
 def for_session(args: argparse.Namespace, **defaults: Any) -> tuple[Agent, Settings]:
     """As `load`, for a command that has one session."""
-    loaded = load(args, state_dir=user_state(), **defaults)
+    loaded = load(args, state_dir=own_files.state_folder(), **defaults)
     assert loaded.agent
     # One process is enough, and a person who comes back after hours expects the same conversation.
     settings = attrs.evolve(loaded.settings, pool=Pool(session_ttl=math.inf))
@@ -80,21 +93,23 @@ def load(args: argparse.Namespace, *, need_agent: bool = True, **defaults: Any) 
     if preset := getattr(args, "permissions", None):  # The file's rules still hold.
         policy = attrs.evolve(Policy.of(settings.permissions), base=preset)
         settings = attrs.evolve(settings, permissions=policy)
+    settings = attrs.evolve(settings, sandbox=_sandbox(args, settings.sandbox))
     return attrs.evolve(loaded, agent=agent, settings=settings)
 
 
+def _sandbox(args: argparse.Namespace, in_file: Sandbox | bool | None) -> Sandbox | bool | None:
+    wanted: bool | None = getattr(args, "sandbox", None)
+    read, write = getattr(args, "sandbox_read", []), getattr(args, "sandbox_write", [])
+    if read or write:
+        if wanted is False:
+            raise ValueError("--no-sandbox leaves nothing for --sandbox-read or -write to widen")
+        wide = in_file if isinstance(in_file, Sandbox) else Sandbox()
+        return Sandbox(read=[*wide.read, *read], write=[*wide.write, *write])
+    return in_file if wanted is None or (wanted and in_file) else wanted
+
+
 def user_config() -> Path:
-    return _user_folder("XDG_CONFIG_HOME", ".config") / "harness.toml"
-
-
-def user_state() -> Path:
-    return _user_folder("XDG_STATE_HOME", ".local/state")
-
-
-def _user_folder(variable: str, default: str) -> Path:
-    # The XDG specification has a relative path ignored. Here it would lead into the workspace.
-    base = Path(os.environ.get(variable, ""))
-    return (base if base.is_absolute() else Path.home() / default) / "acp-harness"
+    return own_files.config_folder() / "harness.toml"
 
 
 def _shown(path: Path) -> str:

@@ -56,6 +56,9 @@ async def _chat(args: argparse.Namespace) -> None:
         raise ValueError("chat needs a terminal: in a pipe or a script, use `acp-harness run`")
     terminal = Terminal()
     policy = _asking(settings, terminal)
+    may_not_ask = not isinstance(agent, str) and not settings.agent_workspace
+    if may_not_ask and settings.sandbox is None and Policy.of(settings.permissions).guards_paths:
+        settings = attrs.evolve(settings, sandbox=True)  # Asking takes a callback, which has none.
     settings = attrs.evolve(settings, permissions=policy)
     try:
         await _talk(args, agent, attrs.evolve(settings, on_question=terminal.answer), terminal)
@@ -91,7 +94,8 @@ def _asking(settings: Settings, terminal: Terminal) -> Policy:
     async def decide(request: PermissionRequest) -> bool:
         return await permits(settings, request) or await terminal.ask(request)
 
-    return policy if policy.base == "allow-all" else attrs.evolve(policy, base=decide)
+    # Under "run", the sandbox decides, and could not be told of an answer.
+    return policy if policy.base in ("run", "allow-all") else attrs.evolve(policy, base=decide)
 
 
 async def _open(client: Client, name: str) -> str:

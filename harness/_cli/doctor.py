@@ -18,6 +18,7 @@ from .. import (
     Settings,
     open_client,
 )
+from .._sandbox import describe as describe_sandbox
 from . import arguments
 from .status import Status
 from .text import BOLD, GREEN, RED, printable, styled
@@ -41,7 +42,12 @@ async def run(args: argparse.Namespace) -> int:
         if loaded.agent:
             agents[loaded.agent] = settings
             # Its model and provider are its own. The others are tried as they are installed.
-            settings = Settings(workspace=empty, timeout=settings.timeout, env=settings.env)
+            settings = Settings(
+                workspace=empty,
+                timeout=settings.timeout,
+                env=settings.env,
+                sandbox=settings.sandbox,
+            )
         elif settings.executable:
             raise ValueError("an executable needs the name of its agent: add --agent")
         if not (loaded.agent and (args.agent or args.command or args.config)):
@@ -61,7 +67,7 @@ class _Checkup:
         self._name = agent if isinstance(agent, str) else "the command"
         self._settings = attrs.evolve(settings, state_dir=None, pool=Pool())
         self._prompt = prompt
-        self._findings: dict[str, str] = {}
+        self._findings: dict[str, str] = {"sandbox": describe_sandbox(settings)}
 
     def __str__(self) -> str:
         verdict = styled("ok", GREEN) if self.works else styled("not working", RED)

@@ -6,6 +6,7 @@ import json
 import attrs
 
 from .. import Client, Operation, Pool, SessionLost, open_client
+from .._util import own_files
 from . import arguments
 from .status import Status
 from .text import table
@@ -26,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 async def run(args: argparse.Namespace) -> int:
-    loaded = arguments.load(args, state_dir=arguments.user_state())
+    loaded = arguments.load(args, state_dir=own_files.state_folder())
     assert loaded.agent
     async with open_client(loaded.agent, loaded.settings, pool=Pool()) as client:
         await args.action(client, await client.sessions.names(), args)

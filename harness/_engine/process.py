@@ -13,7 +13,8 @@ from .._acp import messages
 from .._acp.rpc import INVALID_PARAMS, METHOD_NOT_FOUND, Peer, Reply, Request, Route
 from .._agents.base import Endpoint
 from .._host import requests
-from .._transport.child import STOP_SECONDS, Command, open_child
+from .._sandbox import open_confined
+from .._transport.child import STOP_SECONDS, Command
 from .._transport.link import Link, open_peer_link, tapped
 from .._util.aliases import Json
 from .._util.groups import open_service_nursery
@@ -24,6 +25,7 @@ from .._values.errors import (
     HarnessError,
     LimitExceeded,
 )
+from .._values.settings import Settings
 from .._version import __version__
 from .services import Services
 
@@ -101,7 +103,10 @@ class AgentProcess:
                     await predecessor.gone.wait()
                 await trio.sleep_until(not_before)
                 self._life.relative_deadline = settings.start_timeout
-                async with runtime.connect(settings) as endpoint, self._open(endpoint) as link:
+                async with (
+                    runtime.connect(settings) as endpoint,
+                    self._open(endpoint, settings) as link,
+                ):
                     tap = runtime.tap(self._services.secrets)
                     await self._serve(tapped(link, tap) if tap else link)
             self._fail(AgentUnavailable(f"no connection in {settings.start_timeout:g} s"))
@@ -200,10 +205,10 @@ class AgentProcess:
         if text := line.decode(errors="replace").strip():
             self._services.notice(text, "info")
 
-    def _open(self, endpoint: Endpoint) -> AbstractAsyncContextManager[Link]:
+    def _open(self, endpoint: Endpoint, settings: Settings) -> AbstractAsyncContextManager[Link]:
         if isinstance(endpoint, Command):
             self._services.secrets.add_variables(endpoint.env)
-            return open_child(endpoint, self._services.secrets)
+            return open_confined(endpoint, settings, self._services.secrets)
         return open_peer_link(endpoint)
 
     async def _serve(self, link: Link) -> None:

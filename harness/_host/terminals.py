@@ -3,13 +3,16 @@
 import signal
 from collections.abc import Iterable
 
+import attrs
 import trio
 
 from .._acp.messages import ToolCall
-from .._transport.child import Command, open_child
+from .._sandbox import open_confined
+from .._transport.child import Command
 from .._util.aliases import Json
 from .._values.errors import ConnectionLost, HarnessError
 from .._values.limits import MIB
+from .._values.sandbox import Sandbox
 from .._values.settings import Settings
 
 
@@ -27,8 +30,9 @@ class Terminal:
         self._exited = trio.Event()
 
     async def run(self) -> None:
+        command = attrs.evolve(self._command, needs=Sandbox())  # It has no folders of its own.
         try:
-            async with open_child(self._command, str) as link:
+            async with open_confined(command, self._settings, str) as link:
                 while True:
                     for line in await link.receive():
                         self._keep(line + b"\n")

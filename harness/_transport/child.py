@@ -7,9 +7,10 @@ import os
 import shutil
 import signal
 import socket
+import subprocess
 import sys
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
@@ -29,6 +30,10 @@ STOP_SECONDS = 3.0  # Covers the keeper's EOF, TERM and KILL steps.
 _STATUS_SECONDS = 0.25  # For the exit status to follow the end of stdout.
 _STDERR_TAIL = 4096
 _KEEPER = str(Path(__file__).with_name("keeper.py"))
+_CONFINED = (
+    " (it was confined by {}: if it needs more files, name them in"
+    " sandbox=Sandbox(read=[...], write=[...]), or set sandbox=False)"
+)
 
 
 @attrs.frozen
@@ -44,6 +49,30 @@ class Command:
     needs: Sandbox | None = None
 
 
+@attrs.frozen
+class Confinement:
+    """How a sandbox has a process started.
+
+    Attributes:
+        name: The back end's.
+        around_keeper: A command that runs the keeper as the first process of a namespace.
+        around_agent: A command that becomes the agent.
+        ruleset: The descriptor of the Landlock rules to put the agent under.
+        private: A folder for the keeper to remove, if the host has not lived to.
+    """
+
+    name: str = ""
+    around_keeper: Sequence[str] = ()
+    around_agent: Sequence[str] = ()
+    ruleset: int | None = None
+    private: str | None = None
+
+
+@attrs.frozen
+class Confined(Command):
+    confinement: Confinement = attrs.field(kw_only=True, repr=False)
+
+
 class ChildLink(Link):
     def __init__(
         self,
@@ -51,8 +80,10 @@ class ChildLink(Link):
         lifeline: socket.socket,
         streams: tuple[int, int, int],
         mask: Callable[[str], str],
+        confinement: Confinement,
     ) -> None:
         super().__init__()
+        self._confinement = confinement
         self._keeper = keeper
         self._born = time.monotonic()
         self._lifeline = lifeline
@@ -137,11 +168,12 @@ class ChildLink(Link):
         stderr = self._stderr_tail[-_STDERR_TAIL:].strip()
         if not self._report:
             return ConnectionLost("the agent closed its standard streams", None, stderr)
+        hint = _CONFINED.format(self._confinement.name) if self._confinement.name else ""
         if not self._report.lstrip("-").isdigit():
-            return AgentUnavailable(f"the agent's program could not be run: {self._report}")
+            return AgentUnavailable(f"the agent's program could not be run: {self._report}{hint}")
         status = int(self._report)
         how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-        return ConnectionLost(f"the agent {how}", status, stderr)
+        return ConnectionLost(f"the agent {how}{hint}", status, stderr)
 
     def _read_stderr(self) -> bool:
         try:
@@ -169,7 +201,13 @@ class ChildLink(Link):
     @trio.lowlevel.enable_ki_protection
     async def _watch_exit(self) -> None:
         # A child of the agent may hold stdout open, so its end alone would not tell.
-        self._report = (await self._hear_keeper()).decode().strip() or str(-signal.SIGKILL)
+        report = (await self._hear_keeper()).decode().partition("\n")[0]
+        if not report and self._confinement.around_keeper:
+            with trio.move_on_after(_STATUS_SECONDS / 2):
+                if await self._keeper.wait() == 1:
+                    self._read_stderr()
+                    report = self._stderr_tail.strip() or "the sandbox could not be set up"
+        self._report = report or str(-signal.SIGKILL)
         self._reported.set()
         self._fail(ConnectionLost("the agent exited"))
 
@@ -194,9 +232,13 @@ class ChildLink(Link):
                 while await self._hear_keeper():
                     pass
                 nursery.cancel_scope.cancel()
+            if self._confinement.around_keeper:
+                await self._keeper.wait()  # It outlives the keeper, which outlives all the rest.
+                return
         # For a keeper that was itself killed. Until it is reaped, its group id is still ours.
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._keeper.pid, signal.SIGKILL)
+        if not self._confinement.around_keeper or self._keeper.returncode is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._keeper.pid, signal.SIGKILL)
         with trio.move_on_after(1, shield=True):
             await self._keeper.wait()
 
@@ -204,7 +246,8 @@ class ChildLink(Link):
 @asynccontextmanager
 async def open_child(command: Command, mask: Callable[[str], str]) -> AsyncIterator[ChildLink]:
     """Start an agent. Leaving, even when cancelled, ends it and its descendants within 4 s."""
-    orders = _orders(command)
+    how = command.confinement if isinstance(command, Confined) else Confinement()
+    orders = _orders(command, how)
     with ExitStack() as ours, ExitStack() as our_stdin:
         with ExitStack() as theirs:
             their_stdin, stdin = _pipe(theirs, our_stdin)
@@ -215,21 +258,25 @@ async def open_child(command: Command, mask: Callable[[str], str]) -> AsyncItera
                 owner.enter_context(kept_from_forks(owner.enter_context(sock).fileno()))
             for end in (stdin, stdout, stderr, lifeline.fileno()):
                 os.set_blocking(end, False)
+            # Not as standard streams, which a sandbox's own process would hold open.
+            passed = [their_lifeline.fileno(), their_stdin, their_stdout]
+            passed += [] if how.ruleset is None else [how.ruleset]
             keeper = await trio.lowlevel.open_process(
-                [sys.executable, "-I", "-S", _KEEPER, str(their_lifeline.fileno())],
-                stdin=their_stdin,
-                stdout=their_stdout,
+                [*how.around_keeper, sys.executable, "-I", "-S", _KEEPER, *map(str, passed)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
                 stderr=their_stderr,
-                pass_fds=[their_lifeline.fileno()],
+                pass_fds=passed,
                 cwd=command.cwd,
                 env={name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ},
                 start_new_session=True,  # Ctrl-C is for the host, which stops things in order.
             )
-        link = ChildLink(keeper, lifeline, (stdin, stdout, stderr), mask)
+        link = ChildLink(keeper, lifeline, (stdin, stdout, stderr), mask, how)
         try:
-            while orders:
-                await trio.lowlevel.wait_writable(lifeline)
-                orders = orders[lifeline.send(orders) :]
+            with suppress(ConnectionError):  # The link will tell why.
+                while orders:
+                    await trio.lowlevel.wait_writable(lifeline)
+                    orders = orders[lifeline.send(orders) :]
             async with open_service_nursery() as nursery:
                 for service in (link._keep_writing, link._drain_stderr, link._watch_exit):
                     nursery.start_soon(service)
@@ -246,7 +293,7 @@ def _pipe(reader: ExitStack, writer: ExitStack) -> tuple[int, int]:
     return ends
 
 
-def _orders(command: Command) -> bytes:
+def _orders(command: Command, how: Confinement) -> bytes:
     name, *arguments = command.argv
     program = shutil.which(name, path=command.env.get("PATH"))
     if program is None:
@@ -255,5 +302,6 @@ def _orders(command: Command) -> bytes:
     psutil = importlib.util.find_spec("psutil")
     assert psutil
     assert psutil.origin
-    argv = [os.path.abspath(program), *arguments]
-    return marshal.dumps((argv, dict(command.env), str(Path(psutil.origin).parent.parent)))
+    argv = [*how.around_agent, os.path.abspath(program), *arguments]
+    psutil_folder = str(Path(psutil.origin).parent.parent)
+    return marshal.dumps((argv, dict(command.env), psutil_folder, how.private))

@@ -5,9 +5,10 @@ The keeper is an ancestor of them all: on Linux it adopts their orphans, and els
 its descendants twice a second. When the agent exits, or the lifeline to the host closes (as it
 does when the host is killed outright), it ends every one, and only then exits itself.
 
-It runs as `python -I -S keeper.py LIFELINE_FD`, and imports little before the agent is started.
-It reads `(argv, env, psutil's folder)` from the lifeline, and writes one line back: the agent's
-exit status, or why it could not be started.
+It runs as `python -I -S keeper.py LIFELINE STDIN STDOUT [LANDLOCK_RULES]`, which are descriptors,
+and imports little before the agent is started. It reads `(argv, env, psutil's folder, the private
+folder)` from the lifeline, and writes one line back: the agent's exit status, or why it could not
+be started. Under bubblewrap it is the first process of a namespace, and all in it are its own.
 """
 
 import _signal as signal  # type: ignore[import-not-found]  # `signal` imports enum: 5 ms.
@@ -24,7 +25,11 @@ if TYPE_CHECKING:
 EOF_SECONDS = 0.4  # For the agent to exit by itself once its stdin has closed.
 TERM_SECONDS = 1.0  # For whatever is left to obey SIGTERM.
 KILL_SECONDS = 1.0  # For the kernel to carry out SIGKILL.
-_PR_SET_CHILD_SUBREAPER = 36
+# What root keeps in a sandbox: its way with files, whoever owns them.
+KEPT_CAPABILITIES = {"CAP_CHOWN": 0, "CAP_DAC_OVERRIDE": 1, "CAP_FOWNER": 3}
+_PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 4, 36, 38
+_LANDLOCK_RESTRICT_SELF = 446
+_CAPABILITIES_VERSION = 0x20080522
 
 
 class Keeper:
@@ -32,29 +37,51 @@ class Keeper:
         self.lifeline = lifeline
         self.agent = 0
         self.known: set[psutil.Process] = set()
+        self.is_first = os.getpid() == 1
         self.adopts = _adopt_orphans()
         self.signals, wakeup = os.pipe()
         os.set_blocking(wakeup, False)
         os.set_inheritable(lifeline, False)
+        if self.is_first:
+            _prctl(_PR_SET_DUMPABLE, 0)  # Or the agent could take the lifeline.
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
         for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: None)
 
-    def run(self) -> None:
+    def run(self, stdin: int, stdout: int, ruleset: int | None = None) -> None:
+        host = os.getppid()
         with open(self.lifeline, "rb", closefd=False) as orders:
-            argv, env, psutil_folder = marshal.load(orders)
+            argv, env, psutil_folder, private = marshal.load(orders)
         sys.path.append(psutil_folder)
-        try:
-            self.agent = os.posix_spawn(
-                argv[0], argv, env, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ)
-            )
-        except OSError as error:
-            return self.report(error.strerror)
+        for stream, descriptor in enumerate((stdin, stdout)):
+            os.dup2(descriptor, stream)
+            os.close(descriptor)
+        self.agent = os.fork()
+        if not self.agent:
+            self.become(argv, env, ruleset)
         null = os.open(os.devnull, os.O_RDWR)
         for stream in (0, 1, 2):
             os.dup2(null, stream)  # Or the host would never see the agent close them.
         self.watch()
         self.sweep()
+        if private and os.getppid() != host:
+            import shutil
+
+            shutil.rmtree(private, ignore_errors=True)
+
+    def become(self, argv: list[str], env: dict[str, str], ruleset: int | None) -> None:
+        try:
+            signal.set_wakeup_fd(-1)
+            for number in (signal.SIGPIPE, signal.SIGXFSZ):
+                signal.signal(number, signal.SIG_DFL)
+            if ruleset is not None:
+                restrict(ruleset)
+                os.close(ruleset)
+            os.execve(argv[0], argv, env)
+        except OSError as error:
+            self.report(error.strerror)
+        finally:
+            os._exit(127)
 
     def watch(self) -> None:
         """Return when the agent has exited, or has had its time to."""
@@ -79,15 +106,18 @@ class Keeper:
         for number, seconds in ((signal.SIGTERM, TERM_SECONDS), (signal.SIGKILL, KILL_SECONDS)):
             deadline = time.monotonic() + seconds
             told: set[psutil.Process] = set()
+            if self.is_first and self.reap():
+                _signal_all(number)
             while time.monotonic() < deadline:
                 if not self.reap() and self.adopts:
                     return  # With orphans adopted, no child means no descendant.
-                if not (alive := self.survivors()):
-                    self.reap()
-                    return
-                for process in alive - told:
-                    send_signal(process, number)
-                told |= alive
+                if not self.is_first:
+                    if not (alive := self.survivors()):
+                        self.reap()
+                        return
+                    for process in alive - told:
+                        send_signal(process, number)
+                    told |= alive
                 time.sleep(0.01)
 
     def survivors(self) -> "set[psutil.Process]":
@@ -133,15 +163,44 @@ def send_signal(process: "psutil.Process", number: int) -> None:
         pass
 
 
+def restrict(ruleset: int) -> None:
+    """Put this thread under Landlock's rules, without the capabilities that get around them."""
+    import ctypes
+
+    libc = ctypes.CDLL(None, use_errno=True)
+    header, sets = (ctypes.c_uint32 * 2)(_CAPABILITIES_VERSION), (ctypes.c_uint32 * 6)()
+    libc.capget(header, sets)
+    kept = sets[1] & sum(1 << number for number in KEPT_CAPABILITIES.values())
+    if (
+        libc.capset(header, (ctypes.c_uint32 * 6)(kept, kept))
+        or _prctl(_PR_SET_NO_NEW_PRIVS, 1)
+        or libc.syscall(*map(ctypes.c_long, (_LANDLOCK_RESTRICT_SELF, ruleset, 0)))
+    ):
+        raise OSError(ctypes.get_errno(), "Landlock refused its rules")
+
+
+def _signal_all(number: int) -> None:
+    assert os.getpid() == 1  # Anywhere else, this would reach all of the user's processes.
+    try:  # noqa: SIM105
+        os.kill(-1, number)
+    except ProcessLookupError:
+        pass
+
+
 def _adopt_orphans() -> bool:
     try:
-        import ctypes
-
-        return bool(ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0)
+        return _prctl(_PR_SET_CHILD_SUBREAPER, 1) == 0
     except (ImportError, AttributeError):
         return False
 
 
+def _prctl(option: int, value: int) -> int:
+    import ctypes
+
+    return int(ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))))
+
+
 if __name__ == "__main__":
-    Keeper(int(sys.argv[1])).run()
+    lifeline, *descriptors = map(int, sys.argv[1:])
+    Keeper(lifeline).run(*descriptors)
     os._exit(0)

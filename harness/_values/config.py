@@ -13,6 +13,7 @@ from .keywords import OnUnsupported, PlainKeywords
 from .policy import Policy, Preset, Rule
 from .pool import Pool
 from .provider import Provider
+from .sandbox import Sandbox
 from .servers import HttpServer, McpServer, StdioServer
 
 FORMAT_VERSION = 1
@@ -61,6 +62,10 @@ def _setting(key: str, value: Any, folder: Path) -> Any:
             return checks.command([value], folder)[0]
         case "provider", dict():
             return _build(Provider, value, key)
+        case "sandbox", dict():
+            return _sandbox(value, folder)
+        case "sandbox", _ if not isinstance(value, bool):
+            raise ValueError("sandbox must be true, false, or a table of read and write")
         case "pool", _:
             return _build(Pool, value, key)
         case "mcp_servers", _:
@@ -72,6 +77,17 @@ def _setting(key: str, value: Any, folder: Path) -> Any:
         case "on_unsupported", _:
             return _choice(value, get_args(OnUnsupported), key)
     return value
+
+
+def _sandbox(table: dict[str, Any], folder: Path) -> Sandbox:
+    paths = {}
+    with checks.within("sandbox"):
+        check_keys(table, list(attrs.fields_dict(Sandbox)))
+        for key, listed in table.items():
+            if not isinstance(listed, list):
+                raise ValueError(f'{key} must be a list of paths, such as ["~/data"]')
+            paths[key] = [folder / os.path.expanduser(checks.word(each, key)) for each in listed]
+        return Sandbox(**paths)
 
 
 def _policy(table: dict[str, Any]) -> Policy:

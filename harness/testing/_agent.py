@@ -101,9 +101,12 @@ class ScriptedAgent(Runtime):
         The script, as it stands now, and the conversations are kept in `folder`.
         """
         home = Path(folder).resolve()
-        home.mkdir(parents=True, exist_ok=True)
-        (home / "script.pickle").write_bytes(pickle.dumps(self._script))
-        return [sys.executable, "-P", str(Path(__file__).with_name("_child.py")), str(home)]
+        script, conversations = home / "script.pickle", home / "conversations"
+        conversations.mkdir(parents=True, exist_ok=True)
+        script.write_bytes(pickle.dumps(self._script))
+        # Each by name, so that the sandbox lends them even if `folder` is the workspace.
+        paths = Path(__file__).with_name("_child.py"), script, conversations
+        return [sys.executable, "-P", *map(str, paths)]
 
     @asynccontextmanager
     async def connect(self, settings: Settings) -> AsyncIterator[trio.abc.Stream]:

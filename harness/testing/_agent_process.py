@@ -178,11 +178,11 @@ def _write(data: bytes, stderr: bool) -> None:
     stream.flush()
 
 
-async def _main(folder: Path) -> None:
-    script = pickle.loads((folder / "script.pickle").read_bytes())
-    process = ScriptedProcess(script, ConversationFiles(folder / "conversations"), _write, os._exit)
+async def _main(script_file: Path, conversations: Path) -> None:
+    script = pickle.loads(script_file.read_bytes())
+    process = ScriptedProcess(script, ConversationFiles(conversations), _write, os._exit)
     await process.serve(trio.lowlevel.FdStream(os.dup(0)))
 
 
 def main() -> None:
-    trio.run(_main, Path(sys.argv[1]))
+    trio.run(_main, Path(sys.argv[1]), Path(sys.argv[2]))

@@ -1,0 +1,168 @@
+"""Holds an agent, and the commands that we run for it, to its policy by the kernel.
+
+`plan.py` makes one description of what a process may touch, a `Reach`, and a back end turns that
+into the way to start the process.
+"""
+
+import os
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from pathlib import Path
+
+import attrs
+import trio
+
+from .._transport.child import ChildLink, Command, Confined, open_child
+from .._values.errors import AgentUnavailable
+from .._values.policy import Policy
+from .._values.sandbox import Partition, Sandbox
+from .._values.settings import Settings
+from . import home
+from .backends import Backend, available
+from .plan import Plan
+from .reach import Access, Reach
+
+__all__ = [
+    "Backend",
+    "apart",
+    "backend",
+    "confined",
+    "describe",
+    "may_touch",
+    "open_confined",
+    "require",
+]
+
+
+def backend(settings: Settings) -> Backend | None:
+    """The back end that confines an agent under these settings, or None if it runs unconfined."""
+    return available() if _is_wanted(settings) else None
+
+
+def require(settings: Settings, what: str, otherwise: str) -> None:
+    """Refuse `what`, which rests on the sandbox alone, if one is wanted and none works."""
+    if _is_wanted(settings) and not available():
+        raise AgentUnavailable(
+            f"{what} needs a sandbox, and none works here: install bubblewrap or use Linux 6.2 or "
+            f"later with Landlock, {otherwise}or set sandbox=False (--no-sandbox) to run it "
+            "unconfined"
+        )
+
+
+def describe(settings: Settings) -> str:
+    """What is in force under these settings, in words."""
+    if found := backend(settings):
+        return f"{found.name}; the network is not confined"
+    if _is_wanted(settings):
+        return "none works here, so only the agent's own settings hold it: install bubblewrap"
+    return "off" if settings.sandbox is False else "off under these settings, unless asked for"
+
+
+def apart(settings: Settings, *, hidden: Iterable[Path], own: Iterable[Path]) -> Settings:
+    """The same settings, with the `hidden` folders out of reach but for the `own` ones in them.
+
+    They confine whatever the policy is. If they did not before, all else stays open.
+    """
+    given = settings.sandbox if isinstance(settings.sandbox, Sandbox) else Sandbox()
+    partition = Partition(
+        read=given.read, write=[*given.write, *own], hidden=hidden, open=not _is_wanted(settings)
+    )
+    return attrs.evolve(settings, sandbox=partition)
+
+
+def may_touch(settings: Settings, path: str, *, change: bool) -> bool:
+    """Whether a real path is in reach of the file access that we do for an agent."""
+    if not backend(settings):
+        return True
+    return Plan(settings, hides=False).finish().access(path) >= Access.READ + change
+
+
+@asynccontextmanager
+async def confined(command: Command, settings: Settings) -> AsyncIterator[Command]:
+    """The command to start in place of this one. Leave the block once it has ended."""
+    base = Policy.of(settings.permissions).base
+    if base == "run":
+        require(settings, "permissions='run'", "or allow commands by rule under 'edit', ")
+    elif settings.sandbox is True or (settings.sandbox and not _by_default(settings)):
+        require(settings, "the `sandbox` setting", "")
+    if not (found := backend(settings)):
+        yield command
+        return
+    stack = ExitStack()
+    try:
+        yield await trio.to_thread.run_sync(_confine, command, settings, found, stack)
+    finally:
+        with trio.CancelScope(shield=True):  # Only removes a folder.
+            await trio.to_thread.run_sync(stack.close)
+
+
+@asynccontextmanager
+async def open_confined(
+    command: Command, settings: Settings, mask: Callable[[str], str]
+) -> AsyncIterator[ChildLink]:
+    """As `open_child`, in the sandbox that the settings call for."""
+    async with confined(command, settings) as command, open_child(command, mask) as link:
+        yield link
+
+
+def _is_wanted(settings: Settings) -> bool:
+    return _by_default(settings) if settings.sandbox is None else bool(settings.sandbox)
+
+
+def _by_default(settings: Settings) -> bool:
+    return Policy.of(settings.permissions).guards_paths and not settings.agent_workspace
+
+
+def _confine(command: Command, settings: Settings, found: Backend, stack: ExitStack) -> Command:
+    env = dict(command.env)
+    user = env.get("HOME") or os.path.expanduser("~")
+    if not command.needs:  # It could not make these itself, beside what is out of its reach.
+        for folder in home.likely_folders(user, env, command.argv[0]):
+            stack.enter_context(_unless_unused(folder))
+    for path in command.needs.write if command.needs else ():
+        if not path.suffix and not os.path.lexists(path):
+            path.mkdir(0o700, parents=True, exist_ok=True)
+    plan = Plan(settings, hides=found.hides)
+    plan.add(command)
+    for folder in plan.our_missing_folders():
+        with suppress(OSError):  # Then neither can the agent.
+            os.makedirs(folder, 0o700)
+    reach = plan.finish()
+    private = stack.enter_context(found.private_folder(reach, env.get("TMPDIR")))
+    own = command.needs.write if command.needs else ()
+    if not any(Path(env.get("TMPDIR", "")).is_relative_to(each) for each in own):
+        env["TMPDIR"] = private
+    env |= _private_caches(found, reach, user, env, private)
+    how = stack.enter_context(
+        found.confinement(reach, reach.resolve(command.cwd.absolute()), private)
+    )
+    return Confined(command.argv, env, command.cwd, command.needs, confinement=how)
+
+
+def _private_caches(
+    found: Backend, reach: Reach, user: str, env: dict[str, str], private: str
+) -> dict[str, str]:
+    """The variables for the caches that are out of reach."""
+    places = {}
+    cache = reach.resolve(os.path.abspath(home.path(user, env, ".cache")))
+    if reach.access(cache) < Access.WRITE:
+        places["XDG_CACHE_HOME"] = ours = f"{private}/.cache"
+        for path, access in reach.rules().items():
+            if access and os.path.dirname(path) == cache:  # Such as the agent's own.
+                found.link(reach, f"{ours}/{os.path.basename(path)}", path)
+    if reach.access(reach.resolve(os.path.abspath(f"{user}/.npm"))) < Access.WRITE:
+        places["npm_config_cache"] = env.get("npm_config_cache", f"{private}/.npm")
+    return places
+
+
+@contextmanager
+def _unless_unused(folder: str) -> Iterator[None]:
+    missing = [each for each in (Path(folder), *Path(folder).parents) if not os.path.lexists(each)]
+    with suppress(OSError):
+        os.makedirs(folder, 0o700)
+    try:
+        yield
+    finally:
+        for each in missing:
+            with suppress(OSError):
+                each.rmdir()

@@ -1,0 +1,222 @@
+"""Makes the description of what a process may touch, from the policy and the command."""
+
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from os.path import dirname, exists, isabs, isdir, isfile, join
+
+from .._transport.child import Command
+from .._util import own_files
+from .._util.aliases import StrPath
+from .._values import protected
+from .._values.errors import AgentUnavailable
+from .._values.policy import Policy
+from .._values.sandbox import Partition, Sandbox
+from .._values.servers import StdioServer
+from .._values.settings import Settings
+from . import git, guarded, home, programs
+from .reach import Access, Reach, within
+
+_SEARCHED = re.compile(
+    r"(PYTHON|NODE_|LD_LIBRARY_|CLASS|GEM_)PATH|VIRTUAL_ENV|SSL_CERT_DIR|JAVA_HOME"
+)
+_NOT_NAMING = ("HOME", "PATH", "TMPDIR", "PWD", "OLDPWD", "XDG_RUNTIME_DIR")
+
+
+class Plan:
+    """Starts with what the settings give. `add` brings in what one command needs.
+
+    `hides` is the back end's. Without it, the workspace is not picked over for protected paths:
+    that would leave no way to make a file in it.
+    """
+
+    def __init__(self, settings: Settings, *, hides: bool) -> None:
+        self.reach = Reach()
+        self._settings = settings
+        self._hides = hides
+        self._policy = Policy.of(settings.permissions)
+        self._workspace = str(settings.workspace)
+        self._sandbox = settings.sandbox if isinstance(settings.sandbox, Sandbox) else Sandbox()
+        self._named: set[str] = set()  # Granted by name, so that no pattern takes them back.
+        self._its_own: set[str] = set()  # An unknown agent's dot-folders.
+        self._homes = {os.path.expanduser("~"), os.path.abspath(protected.home(settings))}
+        self._ours = [str(path) for path in protected.ours(settings)]
+        if isinstance(self._sandbox, Partition):
+            self._ours += map(os.path.realpath, self._sandbox.hidden)
+        if self._workspace in self._ours:
+            raise AgentUnavailable(
+                f"the workspace {self._workspace} is where our own config or state is kept, which "
+                "an agent must not reach: give state_dir a folder of its own"
+            )
+        self._stores: list[str] = []
+        self._is_open = isinstance(self._sandbox, Partition) and self._sandbox.open
+        self._grant_by_policy()
+
+    def add(self, command: Command) -> None:
+        env = command.env
+        self._home = os.path.abspath(env.get("HOME") or os.path.expanduser("~"))
+        self._homes.add(self._home)
+        if self._is_open:
+            return self._grant(command.needs or Sandbox())
+        self._stores = self._credential_stores(env)
+        self._too_wide = {
+            self.reach.resolve(path) for path in (*self._homes, tempfile.gettempdir(), "/tmp")
+        }
+        for path in programs.SYSTEM:
+            if exists(path):
+                self.reach.grant(path, Access.READ)
+        for folder in dict.fromkeys(env.get("PATH", "").split(os.pathsep)):
+            if isabs(folder) and isdir(folder):
+                self._lend(programs.on_path(os.path.normpath(folder)))
+        for name in (".venv", "venv"):
+            self._lend(programs.virtual_environment(join(self._workspace, name)))
+        self._lend(git.user_config(self._home, env))
+        self._lend(git.repository(self._settings.workspace))
+        self._add_program(command.argv, env, str(command.cwd), is_known=bool(command.needs))
+        for server in self._settings.mcp_servers:
+            if isinstance(server, StdioServer):
+                its_env = {"PATH": env.get("PATH", os.defpath), **server.env}
+                self._add_program(server.command, its_env, self._workspace)
+        if command.needs:
+            self._add_needs(command.needs, env)
+        else:
+            self._add_dot_folders(env)
+
+    def finish(self) -> Reach:
+        """Take back what must stay out of reach."""
+        reach = self.reach
+        if self._hides and not self._is_open:
+            for path, most in guarded.limits(self._settings):
+                self._guard(path, most)
+        for path in self._stores:
+            in_workspace = within(path, self._workspace)
+            is_git = in_workspace and path.endswith("/.git")
+            if path not in self._named and not is_git and (self._hides or not in_workspace):
+                reach.limit(path, Access.NONE)
+        for path in self._ours:
+            reach.limit(path, Access.NONE)
+            reach.movable.discard(path)
+        return reach
+
+    def our_missing_folders(self) -> list[str]:
+        """The agent could make these itself, and what is not there cannot be hidden."""
+        files = set(map(str, own_files.loaded()))
+        return [
+            path
+            for path in self._ours
+            if not (exists(path) or path in files) and self.reach.access(dirname(path))
+        ]
+
+    def _guard(self, path: str, most: Access) -> None:
+        real = self.reach.resolve(path)
+        if real in self._named | self._its_own or self.reach.access(real) <= most:
+            return
+        if real != path and within(self._workspace, real):
+            return  # A link must not take the workspace away.
+        self.reach.limit(real, most)
+        if not real.startswith(f"{self._workspace}/."):  # Work moves these folders about.
+            self.reach.movable.add(real)
+
+    def _grant_by_policy(self) -> None:
+        policy, reach = self._policy, self.reach
+        if self._is_open:
+            reach.grant("/", Access.WRITE)
+        self._grant(self._sandbox)
+        by_path = [rule for rule in policy.allow if rule.path]
+        for rule in by_path:
+            self._grant_pattern(guarded.pattern(self._settings, rule), guarded.access_by(rule))
+        rest = [rule for rule in policy.allow if not rule.path]
+        if Policy(policy.base, allow=rest, deny=policy.deny).may_change_files:
+            reach.grant(self._workspace, Access.WRITE)
+        elif reach.access(self._workspace) < Access.WRITE:
+            reach.grant(self._workspace, Access.READ)
+            reach.limit(self._workspace, Access.READ)  # Whatever else names it.
+
+    def _grant_pattern(self, pattern: str, access: Access) -> None:
+        path = dirname(pattern.partition("*")[0]) if "*" in pattern else pattern
+        if within(path, self._workspace):
+            while not isdir(path):  # Files are made, and often replaced, through their folder.
+                path = dirname(path)
+            if not within(self.reach.resolve(path), self._workspace):
+                return  # A link in the workspace must not carry a grant somewhere else.
+        elif not exists(path) and not any(within(each, dirname(path)) for each in self._homes):
+            path = dirname(path)
+        self.reach.grant(path, access)
+
+    def _grant(self, paths: Sandbox) -> None:
+        for access, group in ((Access.READ, paths.read), (Access.WRITE, paths.write)):
+            self._named |= {self.reach.grant(path, access) for path in group}
+
+    def _lend(self, paths: Iterable[StrPath], access: Access = Access.READ) -> None:
+        """Grant what was found rather than given, unless it is too much."""
+        for path in (os.fspath(each) for each in paths):
+            if isabs(path) and exists(path) and not self._is_too_wide(path):
+                real = self.reach.resolve(path)
+                if any(within(real, closed) for closed in (*self._ours, *self._stores)):
+                    continue
+                if isinstance(path, programs.Listed):
+                    self.reach.listed.add(real)
+                else:
+                    self.reach.grant(real, access)
+
+    def _is_too_wide(self, path: str) -> bool:
+        real = self.reach.resolve(path)
+        kernel = any(within(each, top) for each in (path, real) for top in ("/proc", "/dev"))
+        return kernel or any(within(folder, real) for folder in self._too_wide)
+
+    def _add_program(
+        self, argv: Sequence[str], env: Mapping[str, str], cwd: str, *, is_known: bool = False
+    ) -> None:
+        """A program, and the paths that its arguments and variables name."""
+        search_path = env.get("PATH")
+        for name in {argv[0], join(cwd, argv[0])} if "/" in argv[0] else argv[:1]:
+            if found := shutil.which(name, path=search_path):
+                self._lend(programs.program(os.path.abspath(found), search_path))
+        caches = home.LAUNCHERS.get(home.launcher_name(argv[0]), ())
+        self._lend((home.path(self._home, env, each) for each in caches), Access.WRITE)
+
+        words = [word.partition("=")[2] if word[:1] == "-" else word for word in argv[1:]]
+        named = [join(cwd, word) for word in words if "/" in word and not is_known]
+        for variable, value in env.items():
+            if _SEARCHED.fullmatch(variable):
+                self._lend(value.split(os.pathsep))
+            elif variable not in _NOT_NAMING and isabs(value):
+                named.append(value)
+        for path in named:
+            if not exists(path) or self._is_too_wide(path):
+                continue
+            if isfile(path) and (path.endswith(programs.SCRIPTS) or os.access(path, os.X_OK)):
+                self._lend(programs.program(path, search_path))
+            elif not is_known:
+                real = self.reach.resolve(path)
+                is_system = any(within(real, top) for top in programs.SYSTEM if top != "/opt")
+                self._named.add(self.reach.grant(path, Access.READ if is_system else Access.WRITE))
+            elif isfile(path):
+                self._lend([path])
+
+    def _add_needs(self, needs: Sandbox, env: Mapping[str, str]) -> None:
+        self._grant(needs)
+        for folder in needs.write:
+            for link, access in home.linked_config(str(folder)):
+                self._lend([link], access)
+        # A login may be kept in the keyring.
+        if bus := re.match(r"unix:path=([^,;]+)", env.get("DBUS_SESSION_BUS_ADDRESS", "")):
+            self._lend([bus[1]])
+        if sys.platform == "darwin" and needs.write and not self._settings.provider:
+            self._lend([f"{self._home}/Library/Keychains"], Access.WRITE)
+
+    def _add_dot_folders(self, env: Mapping[str, str]) -> None:
+        for folder in home.dot_folders(self._home):
+            self._lend([folder], Access.WRITE)
+            self._its_own.add(self.reach.resolve(folder))
+        for name in home.RUNS_BY_ITSELF:
+            if exists(path := home.path(self._home, env, name)):
+                self.reach.limit(path, Access.READ)
+
+    def _credential_stores(self, env: Mapping[str, str]) -> list[str]:
+        paths = {f"{each}/{name}" for each in self._homes for name in home.CREDENTIAL_STORES}
+        paths |= {home.path(self._home, env, name) for name in home.CREDENTIAL_STORES}
+        return [self.reach.resolve(path) for path in paths if os.access(path, os.F_OK)]
