@@ -2,7 +2,8 @@
 
 import json
 import re
-import tomllib
+import shlex
+import tempfile
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -14,76 +15,103 @@ from .._host.calls import mcp_call, server_names
 from .._transport.child import Command
 from .._util.aliases import Json
 from .._values.errors import AgentError, AgentUnavailable, HarnessError
-from .._values.policy import PermissionRequest, Rule
-from .._values.sandbox import Sandbox
-from .._values.servers import HttpServer
+from .._values.policy import PermissionRequest
 from .._values.settings import Settings
-from . import launch
+from . import codex_home, codex_limits, launch, logins, stand_in
 from .base import Adapter, AgentSession
+from .codex_home import UserFolder
 from .updates import dig, notice, said, text_content
 
 _ENDPOINT = "acp_harness"
 _KEY_VARIABLE = "ACP_HARNESS_API_KEY"
 _OUTPUT_CHARS = 1024 * 1024
-_RULE = re.compile(r"prefix_rule\s*\(")
-_STRICT_RULE = re.compile(r"""decision\s*=\s*["'](prompt|forbidden)["']""")
+_DEFAULTS: Json = {
+    "check_for_update_on_startup": False,
+    "agents": {"enabled": False},  # These and goals go on calling the model after their turn.
+    "features": {"goals": False, "shell_snapshot": False},  # A snapshot holds every key.
+}
 
 
 class Codex(launch.NamedRuntime):
     id = "codex"
     program = "codex-acp"
     package = "@agentclientprotocol/codex-acp"
-    folder_variables = ("CODEX_HOME",)
-    login_variables = ("CODEX_API_KEY", "OPENAI_API_KEY")
+    least_version = tested_version = "2.14.1"
+    folder_variables = ("CODEX_HOME", "CODEX_SQLITE_HOME")
+    login_variables = ("CODEX_API_KEY",)
     mcp_is_per_session = True
     message_ids_are_unique = False
     session_variable = "CODEX_THREAD_ID"
+
+    def logins(self, settings: Settings) -> Sequence[logins.Login]:
+        return (logins.OPENAI,)
 
     def check(self, settings: Settings) -> None:
         super().check(settings)
         given = launch.credentials(settings)
         if given and not given.base_url and given.id not in (None, "openai"):
             raise ValueError(f"Codex needs the base_url of {given.id!r} along with its key")
-        policy = launch.policy(settings)
-        for rule in policy.denied_reads:
-            raise ValueError(
-                f"Codex reads files without asking, so it cannot be denied {rule}: give the "
-                "rule kind='edit', or keep the files where Codex cannot see them"
-            )
-        for server in settings.mcp_servers:
-            allowed = policy.allows_everything or (
-                Rule(server=server.name) in policy.allow
-                and not any(rule.tool or rule.server == server.name for rule in policy.deny)
-            )
-            if settings.mcp_auth and isinstance(server, HttpServer) and not allowed:
-                raise ValueError(
-                    f"with mcp_auth, Codex calls the tools that {server.name!r} marks read-only "
-                    f"without asking: allow all of it with Rule(server={server.name!r})"
-                )
 
     @asynccontextmanager
     async def connect(self, settings: Settings) -> AsyncIterator[Command]:
+        guarded, user = bool(self.modes(settings)), self._user(settings)
         env = self.environment(settings) | {"NO_BROWSER": "1"}
-        env["INITIAL_AGENT_MODE"] = "read-only" if self.modes(settings) else "agent-full-access"
+        env["INITIAL_AGENT_MODE"] = "read-only" if guarded else "agent-full-access"
+        if given := launch.credentials(settings):
+            env |= {"MODEL_PROVIDER": _ENDPOINT, _KEY_VARIABLE: given.api_key or launch.NO_KEY}
+        elif provider := self.provider(settings):
+            env["MODEL_PROVIDER"] = provider
+        adapter = self.command(settings, env)
+
+        stand_in.keep_private(user.path)
+        home = user.stand_in() if guarded and user.can_be_replaced else user.path
+        env["CODEX_HOME"] = str(home)
+        databases = Path(env.setdefault("CODEX_SQLITE_HOME", str(user.path)))
+        with tempfile.TemporaryDirectory(prefix="acp-harness-") as name:
+            folder, limits = Path(name).resolve(), codex_limits.NO_PROFILE
+            if guarded:
+                (scratch := folder / "scratch").mkdir()
+                limits = codex_limits.config(settings, adapter, user, scratch)
+            env["CODEX_CONFIG"] = json.dumps(launch.merged(self._config(settings), limits))
+            # Some keys count only at its start, and it makes titles with nothing else.
+            chosen = {
+                key: value for key, value in settings.agent_config.items() if key in _DEFAULTS
+            }
+            at_start = launch.merged(launch.merged(_DEFAULTS, chosen), limits)
+            env["CODEX_PATH"] = _write_relay(folder, adapter, at_start, guarded)
+            read = [folder, *stand_in.python_needs("codex_relay.py"), *user.skills]
+            read += [Path(given) for given in [adapter.env.get("CODEX_PATH")] if given]
+            needs = self.needs(settings, read=read, write=[user.path, databases])
+            tokens = () if home == user.path else codex_home.LOGINS
+            async with stand_in.carrying_back(user.path, home, tokens):
+                yield attrs.evolve(adapter, env=env, needs=needs)
+
+    def _user(self, settings: Settings) -> UserFolder:
+        path = settings.workspace / self.folder(settings, "CODEX_HOME", ".codex")
+        return UserFolder(path.resolve(), self.folder(settings, "HOME", ""))
+
+    def _config(self, settings: Settings) -> Json:
+        """What each session is started with. It travels in a variable, so it may hold secrets."""
+        given = launch.credentials(settings)
+        headers = [
+            f"CODEX_ACP_PROVIDER_HEADER_{n}" for n in range(len(given.headers if given else ()))
+        ]
+        hidden = dict.fromkeys([_KEY_VARIABLE, "CODEX_CONFIG", *headers], "")
         config: Json = {
-            "check_for_update_on_startup": False,
             "tools": {"update_plan": {"enabled": True}},
             "features": {"default_mode_request_user_input": bool(settings.on_question)},
             "mcp_optional_startup_grace_ms": 30_000,  # So that the first turn has their tools.
             "thread_unload_delay_secs": 0,  # Or a closed session stays locked against others.
-            "shell_environment_policy": {"set": {_KEY_VARIABLE: "", "CODEX_CONFIG": ""}},
+            "shell_environment_policy": {"set": hidden},
         }
-        if self.modes(settings):
-            config["web_search"] = "disabled"  # The provider runs it, unasked.
-        config = launch.merged(config, settings.agent_config)
+        config = launch.merged(launch.merged(_DEFAULTS, config), settings.agent_config)
         config = launch.merged(config, {"mcp_servers": self._servers(settings)})
         if not settings.trust_workspace:
             folders = map(str, launch.project_folders(settings))
             config["projects"] = dict.fromkeys(folders, {"trust_level": "untrusted"})  # noqa: RUF024
         if launch.has_endpoint(settings):
             config["model"] = settings.model
-        if given := launch.credentials(settings):
-            env |= {"MODEL_PROVIDER": _ENDPOINT, _KEY_VARIABLE: given.api_key or launch.NO_KEY}
+        if given:
             endpoint = {
                 "name": "endpoint",
                 "base_url": given.base_url or "https://api.openai.com/v1",
@@ -94,52 +122,32 @@ class Codex(launch.NamedRuntime):
                 "stream_max_retries": 2,
             }
             config = launch.merged({"model_providers": {_ENDPOINT: endpoint}}, config)
-        elif provider := self.provider(settings):
-            env["MODEL_PROVIDER"] = provider
-        command = self.command(settings, env | {"CODEX_CONFIG": json.dumps(config)})
-        home = self.folder(settings, "CODEX_HOME", ".codex")
-        yield attrs.evolve(command, needs=Sandbox(write=[home]))
+        return config
 
     def _servers(self, settings: Settings) -> Json:
-        """Codex skips asking about a tool that calls itself read-only, unless told otherwise."""
+        """Those of Codex's own config, which may spare any tool the asking."""
         servers: Json = {}
-        for path in filter(Path.is_file, (f / "config.toml" for f in self._folders(settings))):
-            try:
-                names = tomllib.loads(path.read_text("utf-8-sig")).get("mcp_servers", {})
-            except ValueError as error:
-                raise AgentUnavailable(f"{path} is not valid TOML: {error}") from None
-            for name in set(names) & set(server_names(settings)):
-                raise AgentUnavailable(f"{path} has an MCP server {name!r} too: rename one of them")
+        folders = [self._user(settings).path, *_shared_folders(settings)]
+        configs = {str(each / "config.toml"): codex_home.config_in(each) for each in folders}
+        for source, config in {**configs, "agent_config": settings.agent_config}.items():
+            names = config.get("mcp_servers", {})
+            for name in set(names) & set(server_names(settings)) if source in configs else ():
+                raise AgentUnavailable(
+                    f"{source} has an MCP server {name!r} too: rename one of them"
+                )
             for name, server in names.items():
                 per_tool = {tool: {"approval_mode": "prompt"} for tool in server.get("tools", ())}
-                servers[name] = {"tools": per_tool}
-        for each in settings.mcp_servers:
-            if not isinstance(each, HttpServer):
-                program, *arguments = each.command
-                servers[each.name] = {"command": program, "args": arguments, "env": dict(each.env)}
-            elif not settings.mcp_auth:  # With that, its address is not known before its session.
-                servers[each.name] = {"url": each.url, "http_headers": dict(each.headers)}
+                servers = launch.merged(servers, {name: {"tools": per_tool}})
         asking = {"default_tools_approval_mode": "prompt"}
         return {name: each | asking for name, each in servers.items() if self.modes(settings)}
 
-    def _folders(self, settings: Settings) -> list[Path]:
-        projects = launch.project_folders(settings) if settings.trust_workspace else []
-        home = self.folder(settings, "CODEX_HOME", ".codex")
-        return [home, *(folder / ".codex" for folder in projects)]
-
     def before_open(self, settings: Settings, version: str) -> None:
-        if not self.modes(settings):
-            return
-        files = [path for each in self._folders(settings) for path in each.glob("rules/*.rules")]
-        for path in files:
-            text = re.sub(r"(?m)^\s*#.*", "", path.read_text(errors="replace"))
-            for rule in _RULE.split(text)[1:]:
-                if not _STRICT_RULE.search(rule):  # A rule with no decision allows.
-                    raise AgentUnavailable(
-                        f"{path} lets Codex run commands unasked, outside its sandbox "
-                        f"({' '.join(rule.split()):.80}): remove its allow rules, point CODEX_HOME "
-                        "elsewhere in `env`, or set permissions='allow-all'"
-                    )
+        super().before_open(settings, version)
+        if self.modes(settings):
+            codex_home.refuse_allow_rules(_shared_folders(settings))
+            if not (user := self._user(settings)).can_be_replaced:
+                way_out = "log in with cli_auth_credentials_store = 'file', "
+                codex_home.refuse_allow_rules([user.path], way_out)
 
     def session_params(self, settings: Settings, params: Json) -> Json:
         if settings.trust_workspace:
@@ -162,16 +170,62 @@ class Codex(launch.NamedRuntime):
         return settings.provider.id if settings.provider else None
 
     def modes(self, settings: Settings) -> Sequence[str]:
-        # In any other, commands write to the workspace and to /tmp without asking.
+        # The relay makes it ask in any, but only this one would be safe without that.
         return () if launch.policy(settings).allows_everything else ("read-only",)
 
     def adapter(self, settings: Settings, emit: Callable[[Json], None]) -> Adapter:
-        return _Adapter(settings, emit)
+        return _Adapter(settings, emit, self, self._user(settings))
+
+
+def _shared_folders(settings: Settings) -> list[Path]:
+    """Where Codex finds config besides the user's own."""
+    projects = launch.project_folders(settings) if settings.trust_workspace else []
+    return [Path("/etc/codex"), *(folder / ".codex" for folder in projects)]
+
+
+def _write_relay(folder: Path, adapter: Command, config: Json, guarded: bool) -> str:
+    """The program that codex-acp is to start in the place of Codex."""
+    parents = Path(adapter.argv[0]).resolve().parents
+    bundled = (each / "node_modules/@openai/codex/bin/codex.js" for each in parents)
+    codex = adapter.env.get("CODEX_PATH") or next(filter(Path.is_file, bundled), None)
+    plan = {
+        # `cli` finds it behind a version manager's shim too, at the cost of a process.
+        "argv": [str(codex)] if codex else [adapter.argv[0], "cli"],
+        "config": [word for key in config for word in ("-c", f"{key}={_toml(config[key])}")],
+        "profile": config["default_permissions"] if guarded else None,
+    }
+    (folder / "plan.json").write_text(json.dumps(plan))
+    line = stand_in.python_line("codex_relay.py", str(folder / "plan.json"))
+    stand_in.write_program(folder / "codex", f"exec {line}")
+    return str(folder / "codex")
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_toml(key)} = {_toml(value[key])}" for key in value) + "}"
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _as_written(command: str) -> str:
+    """codex-acp leaves a line in the quotes of `bash -c`, if they are of more than one kind."""
+    if command[:1] in ("'", '"') and len(words := _words(command)) == 1:
+        return words[0]
+    return command
+
+
+def _words(line: str) -> list[str]:
+    try:
+        return shlex.split(line)
+    except ValueError:
+        return []
 
 
 class _Adapter(launch.NamedAdapter):
-    def __init__(self, settings: Settings, emit: Callable[[Json], None]) -> None:
-        super().__init__(settings, emit)
+    def __init__(
+        self, settings: Settings, emit: Callable[[Json], None], runtime: Codex, user: UserFolder
+    ) -> None:
+        super().__init__(settings, emit, runtime)
+        self._user = user
         self._failure: str | None = None
         self._outputs: dict[str, str] = {}
         self._mcp_calls: dict[str, Json] = {}
@@ -218,6 +272,9 @@ class _Adapter(launch.NamedAdapter):
         if call := self._mcp_calls.pop(request.tool_call_id, None):
             request = attrs.evolve(request, input=call.get("arguments"))
             return mcp_call(request, call.get("server"), call["tool"])
+        if command := dig(params, "toolCall", "rawInput", "command"):
+            folder = dig(params, "toolCall", "rawInput", "cwd")
+            return attrs.evolve(request, command=_as_written(command), cwd=folder)
         return request
 
     def answer(self, reply: Json | HarnessError) -> Json | HarnessError:

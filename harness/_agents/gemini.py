@@ -1,6 +1,9 @@
 """Gemini CLI (npm `@google/gemini-cli`)."""
 
+import fnmatch
+import glob
 import json
+import os
 import re
 import tempfile
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -14,41 +17,60 @@ from .._transport.child import Command
 from .._util.aliases import Json
 from .._values.errors import AgentError, AgentUnavailable, AuthRequired
 from .._values.policy import PermissionRequest
-from .._values.sandbox import Sandbox
 from .._values.settings import Settings
-from . import launch
+from . import gemini_home, launch, logins, stand_in
 from .base import Adapter, AgentSession
+from .gemini_home import UserFolder
 from .updates import dig, notice, said
 
-_SYSTEM_POLICIES = ("/etc/gemini-cli/policies", "/Library/Application Support/GeminiCli/policies")
-_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _SEARCHES = ("glob", "grep_search", "list_directory")
+_KEYS = ("GEMINI_API_KEY", "GOOGLE_API_KEY", "GEMINI_CLI_CUSTOM_HEADERS")
+_ACCOUNT = logins.Login(
+    ("GOOGLE_CLOUD_PROJECT*", "GOOGLE_CLOUD_LOCATION", "CODE_ASSIST_*", "GEMINI_CLI_CUSTOM_HEADERS")
+)
 
 
 class Gemini(launch.NamedRuntime):
     id = program = "gemini"
     package = "@google/gemini-cli"
+    least_version = tested_version = "0.72.0"
     folder_variables = ("GEMINI_CLI_HOME",)
-    login_variables = (
-        *("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_APPLICATION_CREDENTIALS"),
-        *("GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_LOCATION"),
-    )
     delivers_system_prompt = True
     mcp_is_per_session = True
 
     def check(self, settings: Settings) -> None:
         super().check(settings)
         self.refuse_questions(settings)
-        policy = launch.policy(settings)
-        if policy.denied_reads and policy.may_run_commands:
-            raise ValueError(
-                f"Gemini runs `cat` in the workspace without asking, so it cannot be denied "
-                f"{policy.denied_reads[0]} while it has a shell: deny Rule(kind='execute') too"
-            )
+
+    def logins(self, settings: Settings) -> Sequence[logins.Login]:
+        in_cloud = self._way_in(settings) in ("vertex-ai", "compute-default-credentials")
+        return (logins.GEMINI, _ACCOUNT, *([logins.VERTEX] if in_cloud else []))
+
+    def environment(self, settings: Settings) -> dict[str, str]:
+        # From its `.env`, in a folder that it distrusts, it would take a key and not its address.
+        saved = {} if launch.credentials(settings) else self._user(settings).variables()
+        patterns = [pattern for login in self.logins(settings) for pattern in login.variables]
+        names = [name for pattern in patterns for name in fnmatch.filter(saved, pattern)]
+        return {name: saved[name] for name in names} | super().environment(settings)
+
+    def _user(self, settings: Settings) -> UserFolder:
+        env = {**os.environ, **settings.env}
+        home = env.get("GEMINI_CLI_HOME") or env.get("HOME") or Path.home()
+        return UserFolder(settings.workspace / home / ".gemini")
+
+    def _way_in(self, settings: Settings) -> str | None:
+        if launch.credentials(settings):
+            return "gemini-api-key"
+        user = self._user(settings)
+        config = launch.merged(user.config(), settings.agent_config)
+        # Over ACP it overlooks this switch, and would send a key for Vertex elsewhere.
+        vertex = {**user.variables(), **os.environ, **settings.env}.get("GOOGLE_GENAI_USE_VERTEXAI")
+        chosen: str | None = dig(config, "security", "auth", "selectedType")
+        return chosen or ("vertex-ai" if vertex == "true" else None)
 
     @asynccontextmanager
     async def connect(self, settings: Settings) -> AsyncIterator[Command]:
-        self.before_open(settings, "")  # It starts a project's servers before any session.
+        self._check_workspace(settings)  # It starts a project's servers before any session.
         env = self.environment(settings) | {
             "NO_BROWSER": "1",
             "GEMINI_CLI_NO_RELAUNCH": "1",
@@ -61,48 +83,56 @@ class Gemini(launch.NamedRuntime):
             if given.base_url:
                 env["GOOGLE_GEMINI_BASE_URL"] = launch.without_version(given.base_url)
                 arguments.append(f"--model={settings.model}")
-        with tempfile.TemporaryDirectory(prefix="acp-harness-") as home:
-            self._furnish(settings, Path(home, ".gemini"))
+        user = self._user(settings)
+        with tempfile.TemporaryDirectory(prefix="acp-harness-") as folder:
+            home, fixed = Path(folder).resolve() / "home", Path(folder).resolve() / "fixed"
+            read = user.lend(home, with_login=not given)
+            env |= self._furnish(settings, user, home / ".gemini") | {"GEMINI_CLI_HOME": str(home)}
             if self.modes(settings):
-                arguments += ["--admin-policy", _write_policy(settings, Path(home))]
-            command = self.command(settings, env | {"GEMINI_CLI_HOME": home}, *arguments)
-            theirs = self.folder(settings, "GEMINI_CLI_HOME", "") / ".gemini"
-            yield attrs.evolve(command, needs=Sandbox(write=[home, theirs]))
+                fixed.mkdir()
+                arguments += ["--admin-policy", str(gemini_home.write_policy(settings, fixed))]
+                searches = gemini_home.write_searches(settings, user, fixed, env.get("PATH"))
+                env["PATH"] = f"{searches}:{env.get('PATH', os.defpath)}"
+                read += [fixed, *stand_in.python_needs("gemini_search.py")]
+            tokens = [] if given else user.logins()
+            write = [home, user.store, *(user.path / name for name in tokens)]
+            needs = self.needs(settings, read=filter(Path.exists, read), write=write)
+            async with stand_in.carrying_back(user.path, home / ".gemini", tokens):
+                yield attrs.evolve(self.command(settings, env, *arguments), needs=needs)
 
-    def _furnish(self, settings: Settings, ours: Path) -> None:
-        """Gemini takes settings only from files: so, links to the user's, and two of our own."""
-        theirs = self.folder(settings, "GEMINI_CLI_HOME", "") / ".gemini"
-        (theirs / "tmp").mkdir(parents=True, exist_ok=True)  # Where it keeps conversations.
-        own_key = launch.credentials(settings)
-        ours.mkdir()
-        for entry in theirs.iterdir():
-            is_login = re.search(r"oauth|account|credential|^\.env$", entry.name)
-            if entry.name not in ("settings.json", "GEMINI.md") and not (own_key and is_login):
-                (ours / entry.name).symlink_to(entry)
-        keys = next(filter(Path.is_file, (theirs / ".env", theirs.parent / ".env")), None)
-        if keys and not own_key:  # The one place where it looks in a folder that it distrusts.
-            (ours.parent / ".env").symlink_to(keys)
-
-        path = theirs / "settings.json"
-        try:
-            config = json.loads(_STRING_OR_COMMENT.sub(r"\1", _read(path)).strip() or "{}")
-        except ValueError as error:
-            raise AgentUnavailable(f"{path} is not valid JSON: {error}") from None
+    def _furnish(self, settings: Settings, user: UserFolder, ours: Path) -> dict[str, str]:
+        """Write its settings and instructions. Returns the variables that those refer to."""
+        config, secrets = gemini_home.without_secrets(
+            launch.merged(user.config(), settings.agent_config)
+        )
+        way_in = self._way_in(settings)
+        redaction = dig(config, "security", "environmentVariableRedaction") or {}
+        redaction = {
+            "enabled": True,  # Or a command could show the key, and so store it.
+            "blocked": [*redaction.get("blocked", ()), *_KEYS, *secrets],
+            "allowed": [*redaction.get("allowed", ()), *(set(settings.env) - set(_KEYS))],
+        }
         for more in (
-            settings.agent_config,
             {"general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False}},
-            {"security": {"auth": {"selectedType": "gemini-api-key"}}} if own_key else {},
+            {"security": {"auth": {"selectedType": way_in}}} if way_in else {},
+            {"security": {"environmentVariableRedaction": redaction}},
+            {"tools": {"useRipgrep": False}} if self.modes(settings) else {},
             {} if settings.trust_workspace else {"advanced": {"ignoreLocalEnv": True}},
         ):
             config = launch.merged(config, more)
-        (ours / "settings.json").write_text(json.dumps(config))
+        stand_in.replace(ours / "settings.json", json.dumps(config).encode())
 
         texts = [] if _is_trusted(settings) else launch.instructions(settings, "GEMINI.md")
         added = "\n\n".join([*texts, settings.system_prompt or ""])
         added = re.sub(r"(?<!\S)@", r"\\@", added)  # A word that starts with @ imports a file.
-        (ours / "GEMINI.md").write_bytes(f"{_read(theirs / 'GEMINI.md')}\n\n{added}".encode())
+        stand_in.replace(ours / "GEMINI.md", f"{user.instructions()}\n\n{added}".encode())
+        return secrets
 
     def before_open(self, settings: Settings, version: str) -> None:
+        super().before_open(settings, version)
+        self._check_workspace(settings)
+
+    def _check_workspace(self, settings: Settings) -> None:
         if _is_trusted(settings) and not settings.trust_workspace:
             names = ("settings.json", ".env", "policies", "agents", "extensions")
             found = [settings.workspace / ".gemini" / name for name in names]
@@ -131,38 +161,12 @@ class Gemini(launch.NamedRuntime):
         return () if everything else ("default", "autoEdit", "yolo", "plan")
 
     def adapter(self, settings: Settings, emit: Callable[[Json], None]) -> Adapter:
-        return _Adapter(settings, emit)
+        return _Adapter(settings, emit, self, self._user(settings))
 
 
 def _is_trusted(settings: Settings) -> bool:
     # In a folder that it does not trust, Gemini silently drops our MCP servers too.
     return bool(settings.trust_workspace or settings.mcp_servers or settings.tools)
-
-
-def _read(path: Path) -> str:
-    return path.read_text("utf-8-sig", errors="replace") if path.is_file() else ""
-
-
-def _write_policy(settings: Settings, folder: Path) -> str:
-    """An admin policy, which outranks the user's, the project's and every mode."""
-    for path in (path for system in _SYSTEM_POLICIES for path in Path(system).glob("*.toml")):
-        raise AgentUnavailable(
-            f"Gemini ignores our policy because of {path}: remove it, or set "
-            "permissions='allow-all'"
-        )
-    if "," in str(folder):
-        raise AgentUnavailable(f"Gemini cannot read a policy in {folder}: use a TMPDIR without ','")
-    rules = {"*": "ask_user", "write_todos": "allow", "update_topic": "allow"}
-    if not launch.policy(settings).may_run_commands:
-        rules["run_shell_command"] = "deny"
-    path = folder / "policy.toml"
-    path.write_text(
-        "".join(
-            f'[[rule]]\ntoolName = "{tool}"\ndecision = "{decision}"\npriority = {priority}\n'
-            for priority, (tool, decision) in enumerate(rules.items(), 900)
-        )
-    )
-    return str(path)
 
 
 def _as_resource(index: int, block: Json) -> Json:
@@ -173,7 +177,23 @@ def _as_resource(index: int, block: Json) -> Json:
     return {"type": "resource", "resource": resource}
 
 
+def _folder_of_command(params: Json, workspace: Path) -> str | None:
+    """It is told only in prose, `[in FOLDER] (description)`. None if that has two readings."""
+    text = str(dig(params, "toolCall", "content", 0, "content", "text"))
+    if not text.startswith("[in "):
+        return str(workspace) if text.startswith("[current working directory ") else None
+    readings = {text[len("[in ") : end.start()] for end in re.finditer(r"\]( |$)", text)}
+    folders = [str(workspace / each) for each in readings if os.path.isdir(workspace / each)]
+    return os.path.normpath(folders[0]) if len(folders) == 1 else None
+
+
 class _Adapter(launch.NamedAdapter):
+    def __init__(
+        self, settings: Settings, emit: Callable[[Json], None], runtime: Gemini, user: UserFolder
+    ) -> None:
+        super().__init__(settings, emit, runtime)
+        self._user = user
+
     def prompt(self, blocks: list[Json]) -> list[Json]:
         blocks = super().prompt(blocks)
         # Beside a resource or a link, Gemini would drop images and audio.
@@ -200,8 +220,19 @@ class _Adapter(launch.NamedAdapter):
         if mcp := dig(params, "toolCall", "_meta", "gemini-cli", "mcp"):
             return mcp_call(request, mcp.get("server_name"), mcp.get("tool_name"))
         if request.name == "run_shell_command":
-            return attrs.evolve(request, command=request.title)
+            folder = _folder_of_command(params, self.settings.workspace)
+            return attrs.evolve(request, command=request.title, cwd=folder or "/")
+        if request.name == "read_file" and self._is_its_own(request.paths, params["sessionId"]):
+            return None
         request = self.with_linked_instructions(request, "GEMINI.md")
-        if request.name in _SEARCHES:  # It tells no path, but keeps these inside the workspace.
+        if request.name in _SEARCHES:  # It tells no path. Our policy keeps it in the workspace.
             return attrs.evolve(request, kind="search", paths=request.paths or (".",))
         return attrs.evolve(request, kind="fetch") if request.kind == "search" else request
+
+    def _is_its_own(self, paths: Sequence[str], session_id: str) -> bool:
+        """Whether these are parts of the user's skills, or results that this session saved."""
+        saved = self._user.store.glob(f"*/tool-outputs/session-{glob.escape(session_id)}")
+        return stand_in.are_within(paths, [*self._user.skills, *saved])
+
+    def stopped_at_refusal(self, reply: Json) -> bool:
+        return False

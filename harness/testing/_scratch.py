@@ -40,8 +40,6 @@ _FILES = {
         "check_for_update_on_startup = false\n"
         "analytics.enabled = false\n"
         "feedback.enabled = false\n"
-        "features.plugins = false\n"
-        "features.apps = false\n"
     ),
     ".gemini/settings.json": (
         '{"general": {"enableAutoUpdate": false, "enableAutoUpdateNotification": false},\n'

@@ -1,0 +1,97 @@
+"""A home of ours that stands in for the user's, for an agent that takes settings from files."""
+
+import os
+import shlex
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import trio
+
+from .._util.groups import open_service_nursery
+
+_LOOK_SECONDS = 2
+
+
+def link(theirs: Path, ours: Path, names: Iterable[str]) -> None:
+    """Another process may be making the same links."""
+    for name in names:
+        with suppress(FileExistsError):
+            (ours / name).symlink_to(theirs / name)
+
+
+def keep_private(folder: Path) -> None:
+    """Make a folder, or close one that is there to all but its owner."""
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    if (status := folder.stat()).st_mode & 0o077 and status.st_uid == os.getuid():
+        folder.chmod(0o700)
+
+
+def replace(path: Path, content: bytes) -> None:
+    """Write a file in one step, for its owner alone."""
+    descriptor, draft = tempfile.mkstemp(dir=path.parent)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(content)
+        os.replace(draft, path)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft)
+
+
+def carry_back(theirs: Path, ours: Path, names: Iterable[str]) -> None:
+    """A token that is saved by a rename takes the place of our link. Give it to the user."""
+    for name in names:
+        saved, login = ours / name, Path(os.path.realpath(theirs / name))
+        with suppress(FileNotFoundError):  # Another process was quicker.
+            if saved.is_file() and not saved.is_symlink():
+                # A user who has since logged out, or in, stays so.
+                if login.exists() and saved.stat().st_mtime_ns >= login.stat().st_mtime_ns:
+                    replace(login, saved.read_bytes())
+                saved.unlink()
+                link(theirs, ours, [name])
+
+
+@asynccontextmanager
+async def carrying_back(theirs: Path, ours: Path, names: Sequence[str]) -> AsyncIterator[None]:
+    async def watch() -> None:
+        while names:
+            carry_back(theirs, ours, names)
+            await trio.sleep(_LOOK_SECONDS)
+
+    try:
+        async with open_service_nursery() as nursery:
+            nursery.start_soon(watch)
+            yield
+    finally:
+        carry_back(theirs, ours, names)
+
+
+def are_within(paths: Sequence[str], folders: Iterable[Path]) -> bool:
+    """Whether there are paths, and each leads into one of these folders."""
+    real = [Path(os.path.realpath(folder)) for folder in folders]
+    return bool(paths) and all(
+        os.path.isabs(path) and any(map(Path(os.path.realpath(path)).is_relative_to, real))
+        for path in paths
+    )
+
+
+def python_line(script: str, *arguments: str) -> str:
+    """The shell line that runs one of the scripts beside this file, which import none of ours."""
+    path = str(Path(__file__).with_name(script))
+    return f'{shlex.join([_python(), "-I", "-S", path, *arguments])} "$@"'
+
+
+def python_needs(script: str) -> list[Path]:
+    return [Path(sys.base_prefix), Path(_python()), Path(__file__).with_name(script)]
+
+
+def write_program(path: Path, *lines: str) -> None:
+    path.write_bytes(os.fsencode("\n".join(["#!/bin/sh", *lines, ""])))
+    path.chmod(0o700)
+
+
+def _python() -> str:
+    return os.path.realpath(sys.executable)
