@@ -2,17 +2,22 @@
 
 import re
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import attrs
 
 from .._acp.messages import ToolCall
+from .._util.aliases import Json
 from .._values.policy import CHANGING, READING, PermissionRequest
 from .._values.servers import TOOLS_SERVER
 from .._values.settings import Settings
+from .access import Access, Search
 from .owner import SessionOwner
 
 _PATH_ARGUMENTS = ("path", "file_path", "filePath", "filepath", "dir_path", "notebook_path")
+_FOLDER_ARGUMENTS = ("cwd", "workdir", "working_dir", "dir_path", "directory")
+_GLOB_ARGUMENTS = ("glob", "include", "include_pattern")
+_LISTING_TOOLS = ("glob", "list", "list_directory", "ls", "tree")
 _LEAVES_ITS_FOLDER = re.compile(r"(^|[{,])[/~]|\.\.")
 
 
@@ -37,18 +42,41 @@ def with_kind(request: PermissionRequest, kind: str) -> PermissionRequest:
     if isinstance(command, list):
         command = shlex.join(map(str, command))
     paths = [*request.paths, *(diff.path for diff in request.diffs)]
-    paths += [path for key in _PATH_ARGUMENTS if isinstance(path := arguments.get(key), str)]
+    paths += _texts(arguments, _PATH_ARGUMENTS)
     # A search of the web has a query in place of a pattern.
     if kind == "search" and isinstance(pattern := arguments.get("pattern"), str):
         paths = paths or ["."]
         if (request.name or "").lower() == "glob" and _LEAVES_ITS_FOLDER.search(pattern):
             paths.append(pattern if pattern.startswith("/") and ".." not in pattern else "/")
+    if kind == "execute":
+        escalates = arguments.get("sandbox_permissions") not in (None, "use_default")
+        leaves = escalates or bool(arguments.get("dangerouslyDisableSandbox"))
+        request = attrs.evolve(
+            request,
+            cwd=request.cwd or next(_texts(arguments, _FOLDER_ARGUMENTS), None),
+            leaves_sandbox=request.leaves_sandbox or leaves,
+        )
     return attrs.evolve(
         request,
         kind=kind,
         command=command if isinstance(command, str) else None,
         paths=tuple(paths) if kind in READING + CHANGING else (),
     )
+
+
+def access(request: PermissionRequest) -> Access:
+    """What a request that is no command does to the disk."""
+    if request.kind != "search":
+        return Access(request.kind, request.paths)
+    if (request.name or "").lower() in _LISTING_TOOLS:
+        return Access("search", request.paths, names_only=True)
+    arguments = request.input if isinstance(request.input, dict) else {}
+    search = Search(patterns=tuple(_texts(arguments, ["pattern"])) or None)
+    return Access("search", request.paths, search.within(_texts(arguments, _GLOB_ARGUMENTS)))
+
+
+def _texts(arguments: Json, keys: Iterable[str]) -> Iterator[str]:
+    return (text for key in keys if isinstance(text := arguments.get(key), str) and text)
 
 
 def as_mcp_call(

@@ -1,6 +1,8 @@
 """Answers one session's requests: permissions, questions, files and terminals."""
 
+import hashlib
 import logging
+import os
 import shlex
 import uuid
 from collections import deque
@@ -16,20 +18,26 @@ from .._acp.rpc import INVALID_PARAMS, METHOD_NOT_FOUND, RequestError
 from .._transport.child import Command
 from .._util.aliases import Json
 from .._values.events import Diff
-from .._values.limits import OPEN_REQUESTS
-from .._values.policy import CHANGING, PermissionRequest
+from .._values.limits import MIB, OPEN_REQUESTS
+from .._values.policy import CHANGING, READING, PermissionRequest
 from .._values.questions import Question
 from .._values.settings import Settings
 from . import calls, files
 from .environment import environment
-from .judge import Judge
+from .judge import Judge, Verdict
 from .owner import RunningTurn, SessionOwner
+from .shell import LONGEST_LINE
 from .terminals import Terminal, output_updates
 
 T = TypeVar("T")
 Refine: TypeAlias = Callable[[PermissionRequest, Json], Awaitable[PermissionRequest | None]]
 
 logger = logging.getLogger("harness")
+
+_MOST_TERMINALS = 64  # Each keeps up to 1 MiB.
+_MOST_PATHS = 100
+_OLD_TEXT_CHARS = 16 * MIB
+_NOT_SHOWN = "(The file exists, and its text cannot be shown.)\n"
 
 
 def capabilities(settings: Settings, wanted: Json) -> Json:
@@ -66,13 +74,17 @@ class Host:
         self._refine = refine
         self._emit = emit
         self._judge = Judge(settings)
+        self._places = self._judge.places
         # An agent asks for a tool call, and then for its file or terminal: that is one decision.
-        self._granted: deque[PermissionRequest] = deque(maxlen=OPEN_REQUESTS)
+        self._grants: deque[bytes] = deque(maxlen=OPEN_REQUESTS)
         self._terminals: dict[str, Terminal] = {}
+        self._old_text_kept = 0
 
     def end_turn(self) -> None:
-        self._granted.clear()
+        self._judge = Judge(self._settings)
+        self._grants.clear()
         self._terminals.clear()
+        self._old_text_kept = 0
 
     async def answer(self, turn: RunningTurn, method: str, params: Json) -> Json:
         """The result of an offered method, or `RequestError`. Cancelled when the turn ends."""
@@ -101,78 +113,123 @@ class Host:
         # Never "always": the agent would stop asking, and may keep that in the user's config.
         options = {option.kind: option.option_id for option in reversed(asked.options)}
         refined = await self._refine(request, params) if self._refine else request
-        if "allow_once" not in options:
-            turn.refused.append(refined or request)
-            choice = options.get("reject_once")
-        elif refined is None or await self._decide(turn, refined):
+        choices = [option for option in asked.options if option.kind == "allow_once"]
+        does_something = refined and (refined.command or refined.paths or refined.server)
+        choice = options.get("reject_once")
+        if not choices:
+            self._refuse(turn, refined or request, "the agent offers no way to allow it only once")
+        elif len(choices) > 1 and not does_something:
+            self._refuse(turn, refined or request, "it is a question, which no policy can answer")
+        elif refined is None:
             choice = options["allow_once"]
-        else:
-            choice = options.get("reject_once")
+        elif not (decided := await self._decide(turn, refined)).reason:
+            choice = options["allow_once"]
+            self._grant(decided)
         if choice is None:
             return {"outcome": {"outcome": "cancelled"}}
         return {"outcome": {"outcome": "selected", "optionId": choice}}
 
-    async def _decide(self, turn: RunningTurn, request: PermissionRequest) -> bool:
+    async def _decide(self, turn: RunningTurn, request: PermissionRequest) -> PermissionRequest:
+        """The request as it was judged, with a `reason` if it was refused."""
         try:
-            request = attrs.evolve(request, paths=self._judge.real_paths(request.paths))
-            allowed = await self._judge.allows(request)
+            verdict = await self._judge.verdict(request)
+            if verdict.request.reason and verdict.request.kind == "edit":
+                verdict = attrs.evolve(verdict, request=await self._with_diffs(verdict))
+            request = await self._judge.settle(verdict)
         except Exception:
             logger.exception("a permission request was refused, because judging it failed")
-            allowed = False
+            request = attrs.evolve(request, reason="the client failed to judge it")
         await trio.lowlevel.checkpoint_if_cancelled()  # A callback may have outlived its turn.
-        if allowed:
-            self._granted.append(attrs.evolve(request, input=None, diffs=()))
-        else:
-            turn.refused.append(request)
-        return allowed
+        return self._refuse(turn, request, request.reason) if request.reason else request
 
-    async def _require(
-        self,
-        turn: RunningTurn,
-        call: messages.ToolCall,
-        is_for_it: Callable[[PermissionRequest], bool],
-        diffs: tuple[Diff, ...] = (),
-    ) -> None:
-        """Use up the grant that covers a call, asking for one if there is none."""
-        grant = next(filter(is_for_it, self._granted), None)
-        if grant is None:
-            request = attrs.evolve(calls.describe(call, self._owner), diffs=diffs)
-            if self._refine and request.command:
-                request = await self._refine(request, {}) or request
-            if not await self._decide(turn, request):
-                raise RequestError(INVALID_PARAMS, "The client's permission policy refused this.")
-            grant = self._granted[-1]
-        if not (call.kind == "read" and grant.kind in CHANGING):  # An edit reads first.
-            self._granted.remove(grant)
+    def _refuse(
+        self, turn: RunningTurn, request: PermissionRequest, reason: str
+    ) -> PermissionRequest:
+        # The turn counts what the agent sent, but not what we added to it.
+        self._old_text_kept += sum(len(diff.old_text or "") for diff in request.diffs)
+        diffs = request.diffs if self._old_text_kept <= _OLD_TEXT_CHARS else ()
+        paths = request.paths[:_MOST_PATHS]
+        turn.refused.append(attrs.evolve(request, reason=reason, diffs=diffs, paths=paths))
+        return turn.refused[-1]
+
+    async def _with_diffs(self, verdict: Verdict) -> PermissionRequest:
+        """Some agents show an overwritten file as a new one, and some show nothing."""
+        request, diffs = verdict.request, verdict.request.diffs
+        content = request.input.get("content") if isinstance(request.input, dict) else None
+        if not diffs and request.paths and isinstance(content, str):
+            diffs = (Diff(request.paths[0], None, content),)
+        whole, room = [], _OLD_TEXT_CHARS
+        for diff in diffs:
+            path = self._places.real(diff.path)
+            is_there = not self._settings.agent_workspace and os.path.isfile(path)
+            if is_there and not diff.old_text:
+                may_show = room > 0 and await self._judge.may_show(path, verdict.is_open)
+                text = await self._text(path) if may_show else _NOT_SHOWN
+                diff, room = attrs.evolve(diff, old_text=text), room - len(text)
+            whole.append(diff)
+        return attrs.evolve(request, diffs=tuple(whole))
+
+    async def _text(self, path: str) -> str:
+        try:
+            return await files.read(self._settings, path, None, None)
+        except (OSError, ValueError, RequestError):
+            return _NOT_SHOWN
+
+    def _grant(self, request: PermissionRequest) -> None:
+        if request.command is not None:
+            self._grants.append(_key("run", request.command, self._places.real(request.cwd or ".")))
+        elif request.kind in READING + CHANGING:
+            use = "read" if request.kind in READING else "change"
+            paths = self._places.all_real(request.paths[:OPEN_REQUESTS])
+            self._grants.extend(_key(use, path) for path in paths)
+
+    async def _require(self, turn: RunningTurn, grant: bytes, call: messages.ToolCall) -> None:
+        """Use up the grant that covers a call, or else have it judged."""
+        if grant in self._grants:
+            return self._grants.remove(grant)
+        request = calls.describe(call, self._owner)
+        if self._refine and request.command:
+            request = await self._refine(request, {}) or request
+        if reason := (await self._decide(turn, request)).reason:
+            raise RequestError(
+                INVALID_PARAMS, f"The client's permission policy refused this: {reason}"
+            )
 
     async def _file(self, turn: RunningTurn, method: str, asked: messages.FileAccess) -> Json:
-        path = self._judge.real_path(asked.path)
-        call = messages.ToolCall("", f"{method} {path}", raw_input={"path": path})
+        path = self._places.real(asked.path)
+        call = messages.ToolCall("", f"{method} {path}", raw_input={"path": asked.path})
         if method == "fs/read_text_file":
-            await self._require(turn, attrs.evolve(call, kind="read"), lambda g: path in g.paths)
+            if _key("change", path) not in self._grants:  # An edit reads first.
+                await self._require(turn, _key("read", path), attrs.evolve(call, kind="read"))
             return {"content": await files.read(self._settings, path, asked.line, asked.limit)}
         if asked.content is None:
             raise RequestError(INVALID_PARAMS, "Invalid params: no content")
-        await self._require(
-            turn,
-            attrs.evolve(call, kind="edit"),
-            lambda grant: path in grant.paths and grant.kind in CHANGING,
-            (Diff(path, None, asked.content),),
-        )
+        given = {"path": asked.path, "content": asked.content}
+        call = attrs.evolve(call, kind="edit", raw_input=given)
+        await self._require(turn, _key("change", path), call)
         await files.write(self._settings, path, asked.content)
         return {}
 
     async def _create_terminal(self, turn: RunningTurn, asked: messages.NewTerminal) -> Json:
         line = shlex.join([asked.command, *asked.args]) if asked.args else asked.command
-        call = messages.ToolCall("", line, kind="execute", raw_input={"command": line})
-        await self._require(turn, call, lambda grant: grant.command == line)
+        if len(line) > LONGEST_LINE:
+            raise RequestError(INVALID_PARAMS, f"The line is over {LONGEST_LINE // 1024} KiB.")
+        folder = self._places.real(asked.cwd or ".")
+        given = {"command": line, "cwd": folder}
+        call = messages.ToolCall("", line, kind="execute", raw_input=given)
+        await self._require(turn, _key("run", line, folder), call)
+        if len(self._terminals) >= _MOST_TERMINALS:
+            raise RequestError(
+                INVALID_PARAMS, f"{_MOST_TERMINALS} terminals are open: release one."
+            )
         # The agent's `env` is left out: it could turn an allowed command into any other.
         env = environment(self._settings)
-        argv = ["/bin/sh", "-c", 'exec "$0" -c "$1" </dev/null 2>&1', env.get("SHELL", "sh"), line]
-        folder = Path(self._judge.real_path(asked.cwd or "."))
+        # Another kind of shell would not read the line as it was judged.
+        shell = env["SHELL"] if env.get("SHELL", "").endswith(("/bash", "/zsh")) else "sh"
+        argv = ["/bin/sh", "-c", 'exec "$0" -c -- "$1" </dev/null 2>&1', shell, line]
         id = uuid.uuid4().hex
         terminal = self._terminals[id] = Terminal(
-            self._settings, Command(argv, env, folder), asked.output_byte_limit
+            self._settings, Command(argv, env, Path(folder)), asked.output_byte_limit
         )
         turn.start_task(terminal.run, terminal.scope)
         return {"terminalId": id}
@@ -210,6 +267,11 @@ class Host:
         if answer is None:
             return {"action": "decline"}
         return {"action": "accept", "content": dict(answer)}
+
+
+def _key(*words: str) -> bytes:
+    """Stands for a grant, in a size that the agent does not choose."""
+    return hashlib.sha256(ascii(words).encode()).digest()
 
 
 def _read(params: Json, kind: type[T]) -> T:

@@ -37,9 +37,7 @@ _FILES = {
     ),
     # Codex and Gemini have no variables for updates and telemetry.
     ".codex/config.toml": (
-        "check_for_update_on_startup = false\n"
-        "analytics.enabled = false\n"
-        "feedback.enabled = false\n"
+        "check_for_update_on_startup = false\nanalytics.enabled = false\nfeedback.enabled = false\n"
     ),
     ".gemini/settings.json": (
         '{"general": {"enableAutoUpdate": false, "enableAutoUpdateNotification": false},\n'

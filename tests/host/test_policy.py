@@ -138,7 +138,6 @@ async def test_a_remote_agents_paths(allows, workspace):
 
 async def test_the_applications_tools_are_allowed_and_cannot_be_imitated(workspace):
     from harness._host.calls import as_mcp_call
-    from harness._host.judge import Judge
 
     def look_up() -> None: ...
 
@@ -152,7 +151,7 @@ async def test_the_applications_tools_are_allowed_and_cannot_be_imitated(workspa
         request = harness.PermissionRequest(
             session=None, principal=None, tool_call_id="1", title="app_look_up", name=name
         )
-        return await Judge(settings).allows(as_mcp_call(settings, request, "{}_".format))
+        return await harness.permits(settings, as_mcp_call(settings, request, "{}_".format))
 
     assert await allows("app_look_up", "other")
     assert not await allows("app_look_up", permissions=Policy(deny=[Rule(tool="look_up")]))
@@ -232,3 +231,53 @@ async def test_a_question_is_answered_declined_or_cancelled_with_its_turn(autoju
 def test_bad_policies(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+LONG = "delete_every_repository_of_the_organisation_and_all_of_its_forks"
+
+
+@pytest.mark.parametrize(
+    ("tool", "server", "name"),
+    [
+        ("repo.delete", "my-db", "repo_delete"),
+        ("repo/Delete", "my_db", "repo-delete"),
+        ("repo.delete", None, "mcp__my_db__repo_delete"),
+        ("repo.delete", None, "MY_DB_repo_delete"),
+        ("repo.delete", "my-db", "repo_delete_0a1b2c3d4e5f"),
+        (LONG, "my-db", LONG[:40] + "_0a1b2c3d4e5f"),
+        (LONG, None, f"mcp_my-db_{LONG[:20]}...{LONG[-30:]}"),
+    ],
+)
+async def test_a_respelt_tool_is_denied_and_not_allowed(bench, tool, server, name):
+    for rule in (Rule(server="my-db", tool=tool), Rule(tool=tool), Rule(server="my-db")):
+        assert await bench.reason(Policy("allow-all", deny=[rule]), server=server, name=name)
+    policy = Policy(allow=[Rule(server="my-db", tool=tool)])
+    assert await bench.reason(policy, server=server, name=name)
+    policy = Policy("allow-all", deny=[Rule(server="my-db", tool=tool)])
+    assert not await bench.reason(policy, server="my-db", name="repo_delete_label")
+    assert not await bench.reason(policy, server="other", name=tool)
+
+
+async def test_no_policy_answers_a_question_of_many_choices():
+    options = [{"optionId": colour, "kind": "allow_once"} for colour in ("red", "green", "blue")]
+    params = {"toolCall": {"toolCallId": "1", "title": "Which colour?"}, "options": options}
+    agent = ScriptedAgent(Call("session/request_permission", params))
+    async with harness.open_client(agent, permissions="allow-all") as client:
+        response = await client.prompt("go").call()
+    assert "cancelled" in response.content
+    assert "question" in response.refused[0].reason
+
+
+@pytest.mark.parametrize(
+    ("policy", "expected"),
+    [
+        (Policy(), [0, 0, 0, 1]),
+        (Policy("edit"), [1, 0, 0, 1]),
+        (Policy(allow=[Rule(command="make")]), [1, 0, 1, 1]),
+        (Policy("run"), [1, 1, 1, 1]),
+        (Policy("run", deny=[Rule(kind="execute"), Rule(kind="edit")]), [0, 0, 0, 0]),
+    ],
+)
+def test_what_a_policy_could_allow(policy, expected):
+    commands = [policy.runs_any_command, policy.may_run_programs, policy.may_run_commands]
+    assert [policy.may_change_files, *commands] == expected

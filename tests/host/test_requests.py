@@ -77,7 +77,8 @@ async def test_a_terminal_obeys_the_policy_and_ends_with_its_turn(tmp_path):
     (tmp_path / "job").write_text("echo $$ > pid.new; mv pid.new pid; exec sleep 600")
     calls = [Call("terminal/create", {"command": line}) for line in ("touch no", "sh job")]
     agent, policy = Delegating(*calls, Sleep()), Policy(allow=[Rule(command="sh job")])
-    async with harness.open_client(agent, workspace=tmp_path, permissions=policy) as client:
+    unconfined = {"permissions": policy, "sandbox": False}  # Or its process id means nothing here.
+    async with harness.open_client(agent, workspace=tmp_path, **unconfined) as client:
         with trio.fail_after(60):
             async with client.prompt("go").session("a").stream():
                 while not (tmp_path / "pid").exists():  # noqa: ASYNC110
@@ -86,3 +87,35 @@ async def test_a_terminal_obeys_the_policy_and_ends_with_its_turn(tmp_path):
             while command.is_running():  # noqa: ASYNC110
                 await trio.sleep(0.01)
     assert not (tmp_path / "no").exists()
+
+
+async def test_the_model_is_told_why(run):
+    async def decide(request):
+        return harness.Deny("Fridays are for reading.")
+
+    for step in (write("a"), read("a"), Call("terminal/create", {"command": "touch a"})):
+        response = await run(step, permissions=decide)
+        assert "Fridays are for reading." in json.loads(response.content)["message"]
+        assert [each.reason for each in response.refused] == ["Fridays are for reading."]
+    assert "outside the workspace" in (await run(read(__file__))).content
+
+
+async def test_an_overwritten_file_is_not_shown_as_new(run, tmp_path):
+    shown = []
+
+    async def decide(request):
+        shown.extend(diff.old_text for diff in request.diffs)
+
+    (tmp_path / "a").write_text("old")
+    (tmp_path / ".env").write_text("hunter2")
+    ask = Ask("write", "edit", input={"path": "a", "content": "new"})
+    await run(ask, write("a"), write("new"), write(".env"), permissions=decide)
+    assert shown[:3] == ["old", "old", None]
+    assert "cannot be shown" in shown[3]
+    assert (await run(ask)).refused[0].diffs[0].old_text == "old"
+
+
+async def test_a_commands_grant_is_for_its_folder(run, tmp_path):
+    steps = [Call("terminal/create", {"command": "cat passwd", "cwd": "/etc"})]
+    response = await run(Ask("cat", input={"command": "cat passwd"}, allowed=steps))
+    assert [each.paths for each in response.refused] == [("/etc/passwd",)]
