@@ -24,10 +24,8 @@ _FOLDERS = {
 }
 _SWITCHES = [
     *("OPENCODE_DISABLE_AUTOUPDATE", "OPENCODE_DISABLE_MODELS_FETCH"),
-    *("OPENCODE_DISABLE_LSP_DOWNLOAD", "OPENCODE_DISABLE_DEFAULT_PLUGINS"),
-    *("GOOSE_DISABLE_KEYRING", "GOOSE_TELEMETRY_OFF"),
-    *("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "DISABLE_AUTOUPDATER"),
-    *("DISABLE_TELEMETRY", "DISABLE_ERROR_REPORTING"),
+    *("OPENCODE_DISABLE_LSP_DOWNLOAD", "GOOSE_DISABLE_KEYRING", "GOOSE_TELEMETRY_OFF"),
+    *("DISABLE_AUTOUPDATER", "DISABLE_TELEMETRY", "DISABLE_ERROR_REPORTING"),
 ]
 _FILES = {
     # With this and a node_modules, OpenCode 1 starts no install. If it is stopped during one, it
@@ -37,7 +35,10 @@ _FILES = {
     ),
     # Codex and Gemini have no variables for updates and telemetry.
     ".codex/config.toml": (
-        "check_for_update_on_startup = false\nanalytics.enabled = false\nfeedback.enabled = false\n"
+        "check_for_update_on_startup = false\n"
+        "analytics.enabled = false\n"
+        "feedback.enabled = false\n"
+        "features.plugins = false\n"  # Or it downloads their catalogue at every start.
     ),
     ".gemini/settings.json": (
         '{"general": {"enableAutoUpdate": false, "enableAutoUpdateNotification": false},\n'

@@ -26,13 +26,14 @@ def chatgpt_login(access_token, refreshed=None):
 def log_in_to_codex(home, model):
     (home / ".codex/auth.json").write_text(json.dumps(chatgpt_login(model.api_key)))
     config = home / ".codex/config.toml"
+    rest = config.read_text().replace("features.plugins = false\n", "")
     # OpenAI's own provider would first try a WebSocket, and then compress its requests.
     config.write_text(
         f'chatgpt_base_url = "{model.base_url}/backend-api"\n'
         'model_provider = "saved"\n'
         f'model_providers.saved = {{name = "OpenAI", base_url = "{model.base_url}", '
         "requires_openai_auth = true}\n"
-        "features.enable_request_compression = false\n" + config.read_text()
+        "features.enable_request_compression = false\n" + rest
     )
     return {"provider": None}
 
