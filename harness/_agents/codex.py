@@ -274,7 +274,12 @@ class _Adapter(launch.NamedAdapter):
             return mcp_call(request, call.get("server"), call["tool"])
         if command := dig(params, "toolCall", "rawInput", "command"):
             folder = dig(params, "toolCall", "rawInput", "cwd")
-            return attrs.evolve(request, command=_as_written(command), cwd=folder)
+            request = attrs.evolve(request, command=_as_written(command), cwd=folder)
+            skills = self._user.skills  # The model reads them as it does any file.
+            if any(str(each) in command for skill in skills for each in (skill, skill.resolve())):
+                return (
+                    None if await stand_in.only_reads(self.settings, request, skills) else request
+                )
         return request
 
     def answer(self, reply: Json | HarnessError) -> Json | HarnessError:

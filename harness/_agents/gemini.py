@@ -222,17 +222,20 @@ class _Adapter(launch.NamedAdapter):
         if request.name == "run_shell_command":
             folder = _folder_of_command(params, self.settings.workspace)
             return attrs.evolve(request, command=request.title, cwd=folder or "/")
-        if request.name == "read_file" and self._is_its_own(request.paths, params["sessionId"]):
+        if request.name == "read_file" and await self._reads_its_own(request, params["sessionId"]):
             return None
+        policy = launch.policy(self.settings)
+        is_open = not (policy.denied_reads or any(rule.tool for rule in policy.deny))
+        if request.name == "grep_search" and policy.guards_paths and is_open:
+            return None  # `gemini_search.py` lets it show only what any preset allows.
         request = self.with_linked_instructions(request, "GEMINI.md")
         if request.name in _SEARCHES:  # It tells no path. Our policy keeps it in the workspace.
             return attrs.evolve(request, kind="search", paths=request.paths or (".",))
         return attrs.evolve(request, kind="fetch") if request.kind == "search" else request
 
-    def _is_its_own(self, paths: Sequence[str], session_id: str) -> bool:
-        """Whether these are parts of the user's skills, or results that this session saved."""
+    async def _reads_its_own(self, request: PermissionRequest, session_id: str) -> bool:
+        """Whether it reads a part of the user's skills, or a result that this session saved."""
+        if all(Path(path).is_relative_to(self.settings.workspace) for path in request.paths):
+            return False
         saved = self._user.store.glob(f"*/tool-outputs/session-{glob.escape(session_id)}")
-        return stand_in.are_within(paths, [*self._user.skills, *saved])
-
-    def stopped_at_refusal(self, reply: Json) -> bool:
-        return False
+        return await stand_in.only_reads(self.settings, request, [*self._user.skills, *saved])

@@ -8,9 +8,13 @@ from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+import attrs
 import trio
 
+from .._host.judge import permits
 from .._util.groups import open_service_nursery
+from .._values.policy import PermissionRequest, Policy, Rule
+from .._values.settings import Settings
 
 _LOOK_SECONDS = 2
 
@@ -69,13 +73,12 @@ async def carrying_back(theirs: Path, ours: Path, names: Sequence[str]) -> Async
         carry_back(theirs, ours, names)
 
 
-def are_within(paths: Sequence[str], folders: Iterable[Path]) -> bool:
-    """Whether there are paths, and each leads into one of these folders."""
-    real = [Path(os.path.realpath(folder)) for folder in folders]
-    return bool(paths) and all(
-        os.path.isabs(path) and any(map(Path(os.path.realpath(path)).is_relative_to, real))
-        for path in paths
-    )
+async def only_reads(settings: Settings, request: PermissionRequest, own: Iterable[Path]) -> bool:
+    """Whether a preset would allow a request, if it also let the agent read these folders."""
+    policy = Policy.of(settings.permissions)
+    allow = [Rule(kind="read", path=folder.resolve()) for folder in own]
+    wider = Policy(allow=allow, deny=[*policy.deny, Rule(kind="search")])
+    return policy.guards_paths and await permits(attrs.evolve(settings, permissions=wider), request)
 
 
 def python_line(script: str, *arguments: str) -> str:
