@@ -5,6 +5,7 @@ import hypothesis
 import pytest
 
 from . import installs
+from .sandbox.backends import backend, backend_or_none  # noqa: F401
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.register_profile("long", max_examples=5000, deadline=None, database=None)

@@ -32,7 +32,7 @@ class Terminal:
     async def run(self) -> None:
         command = attrs.evolve(self._command, needs=Sandbox())  # It has no folders of its own.
         try:
-            async with open_confined(command, self._settings, str) as link:
+            async with open_confined(command, self._settings, str, brief=True) as link:
                 while True:
                     for line in await link.receive():
                         self._keep(line + b"\n")

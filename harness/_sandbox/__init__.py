@@ -78,8 +78,13 @@ def may_touch(settings: Settings, path: str, *, change: bool) -> bool:
 
 
 @asynccontextmanager
-async def confined(command: Command, settings: Settings) -> AsyncIterator[Command]:
-    """The command to start in place of this one. Leave the block once it has ended."""
+async def confined(
+    command: Command, settings: Settings, *, brief: bool = False
+) -> AsyncIterator[Command]:
+    """The command to start in place of this one. Leave the block once it has ended.
+
+    `brief` says that it is one of an agent's commands, and no agent.
+    """
     base = Policy.of(settings.permissions).base
     if base == "run":
         require(settings, "permissions='run'", "or allow commands by rule under 'edit', ")
@@ -90,7 +95,7 @@ async def confined(command: Command, settings: Settings) -> AsyncIterator[Comman
         return
     stack = ExitStack()
     try:
-        yield await trio.to_thread.run_sync(_confine, command, settings, found, stack)
+        yield await trio.to_thread.run_sync(_confine, command, settings, found, brief, stack)
     finally:
         with trio.CancelScope(shield=True):  # Only removes a folder.
             await trio.to_thread.run_sync(stack.close)
@@ -98,10 +103,13 @@ async def confined(command: Command, settings: Settings) -> AsyncIterator[Comman
 
 @asynccontextmanager
 async def open_confined(
-    command: Command, settings: Settings, mask: Callable[[str], str]
+    command: Command, settings: Settings, mask: Callable[[str], str], *, brief: bool = False
 ) -> AsyncIterator[ChildLink]:
     """As `open_child`, in the sandbox that the settings call for."""
-    async with confined(command, settings) as command, open_child(command, mask) as link:
+    async with (
+        confined(command, settings, brief=brief) as command,
+        open_child(command, mask) as link,
+    ):
         yield link
 
 
@@ -113,7 +121,9 @@ def _by_default(settings: Settings) -> bool:
     return Policy.of(settings.permissions).guards_paths and not settings.agent_workspace
 
 
-def _confine(command: Command, settings: Settings, found: Backend, stack: ExitStack) -> Command:
+def _confine(
+    command: Command, settings: Settings, found: Backend, brief: bool, stack: ExitStack
+) -> Command:
     env = dict(command.env)
     user = env.get("HOME") or os.path.expanduser("~")
     if not command.needs:  # It could not make these itself, beside what is out of its reach.
@@ -122,7 +132,7 @@ def _confine(command: Command, settings: Settings, found: Backend, stack: ExitSt
     for path in command.needs.write if command.needs else ():
         if not path.suffix and not os.path.lexists(path):
             path.mkdir(0o700, parents=True, exist_ok=True)
-    plan = Plan(settings, hides=found.hides)
+    plan = Plan(settings, hides=found.hides, brief=brief)
     plan.add(command)
     for folder in plan.our_missing_folders():
         with suppress(OSError):  # Then neither can the agent.
@@ -132,6 +142,8 @@ def _confine(command: Command, settings: Settings, found: Backend, stack: ExitSt
     own = command.needs.write if command.needs else ()
     if not any(Path(env.get("TMPDIR", "")).is_relative_to(each) for each in own):
         env["TMPDIR"] = private
+    if reach.stand_ins:  # The workspace is mounted apart from its repository.
+        env["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"
     env |= _private_caches(found, reach, user, env, private)
     how = stack.enter_context(
         found.confinement(reach, reach.resolve(command.cwd.absolute()), private)

@@ -8,7 +8,7 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from .._transport import child, keeper
 from . import programs
@@ -18,6 +18,7 @@ from .reach import Access, Reach, inherited, parents, within
 # Not PATH, which may have a folder that an agent can write to.
 _PLACES = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin"
 _EMPTY = os.path.join(os.path.dirname(__file__), "empty")  # Stands in for a hidden file.
+_IN_DEV = ("/dev/fd", "/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/core", "/dev/ptmx")
 
 
 class Bubblewrap(Backend):
@@ -44,7 +45,16 @@ class Bubblewrap(Backend):
     def confinement(self, reach: Reach, cwd: str, private: str) -> Iterator[child.Confinement]:
         for path in (*programs.interpreter(sys.executable), keeper.__file__):
             reach.grant(path, Access.READ)
-        yield child.Confinement(self.name, around_keeper=self._argv(reach, cwd, private))
+        argv, descriptors = self._argv(reach, cwd, private), []
+        with ExitStack() as stack:
+            for path, content in reach.stand_ins.items():
+                if reach.access(path) == Access.READ and (data := content()):
+                    file = stack.enter_context(open(os.memfd_create("stand-in"), "wb"))
+                    file.write(data)
+                    file.seek(0)
+                    descriptors.append(file.fileno())
+                    argv += ["--ro-bind-data", str(file.fileno()), path]
+            yield child.Confinement(self.name, around_keeper=[*argv, "--"], descriptors=descriptors)
 
     def _argv(self, reach: Reach, cwd: str, private: str) -> list[str]:
         argv = [self._program, "--unshare-pid", "--as-pid-1", "--unshare-ipc", "--cap-drop", "ALL"]
@@ -66,6 +76,8 @@ class Bubblewrap(Backend):
         sealed = [] if root else ["/"]  # Or what is written there would be lost without a word.
         if not reach.access("/tmp"):
             argv += ["--tmpfs", "/tmp"]
+            tops = {"/".join(path.split("/")[:3]) for path in rules if path.startswith("/tmp/")}
+            rules = dict.fromkeys(tops, Access.NONE) | rules  # To be sealed as well.
         argv += ["--dir", private]
 
         for path, access in sorted((_pins(reach, rules) | rules).items()):
@@ -85,10 +97,7 @@ class Bubblewrap(Backend):
             argv += ["--dir", cwd]
         for path in sealed:
             argv += ["--remount-ro", path]
-        return [*argv, "--chdir", cwd, "--"]
-
-
-_IN_DEV = ("/dev/fd", "/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/core", "/dev/ptmx")
+        return [*argv, "--chdir", cwd]
 
 
 def _binding(path: str, access: Access) -> str:

@@ -2,18 +2,21 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
+from .._util.aliases import StrPath
 from .._values import protected
-from .reach import text_of
+from .git_index import unchanged_outside
+from .reach import Listed, text_of
 
 _ON_THE_WAY = (".gitignore", ".gitattributes", "AGENTS.md", "CLAUDE.md", "GEMINI.md")
 _NAMES_A_FILE = re.compile(r'(?im)^\s*(?:path|excludesfile|attributesfile)\s*=\s*"?([^"#;\r\n]+)')
 _MOST_CONFIGS = 32
 
 
-def repository(workspace: Path) -> Iterator[Path]:
+def repository(workspace: Path) -> Iterator[StrPath]:
     """The git folders of the workspace's repository, and the files above it that bear on it."""
     if not (found := protected.repository(workspace)):
         return
@@ -23,7 +26,16 @@ def repository(workspace: Path) -> Iterator[Path]:
         yield from folders
     for folder in workspace.parents:
         if folder.is_relative_to(top):
+            yield Listed(folder)
             yield from (folder / name for name in _ON_THE_WAY if not (folder / name).is_symlink())
+
+
+def stand_ins(workspace: Path) -> dict[str, Callable[[], bytes | None]]:
+    top, folders = protected.repository(workspace) or (workspace, [])
+    if top == workspace or not _belong_to(top, folders):
+        return {}
+    index, inside = folders[0] / "index", os.fsencode(f"{workspace.relative_to(top)}/")
+    return {str(index): partial(unchanged_outside, index, folders[-1], inside)}
 
 
 def user_config(home: str, env: Mapping[str, str]) -> Iterator[str]:

@@ -18,7 +18,7 @@ from .._values.sandbox import Partition, Sandbox
 from .._values.servers import StdioServer
 from .._values.settings import Settings
 from . import git, guarded, home, programs
-from .reach import Access, Reach, within
+from .reach import Access, Listed, Reach, within
 
 _SEARCHED = re.compile(
     r"(PYTHON|NODE_|LD_LIBRARY_|CLASS|GEM_)PATH|VIRTUAL_ENV|SSL_CERT_DIR|JAVA_HOME"
@@ -29,14 +29,15 @@ _NOT_NAMING = ("HOME", "PATH", "TMPDIR", "PWD", "OLDPWD", "XDG_RUNTIME_DIR")
 class Plan:
     """Starts with what the settings give. `add` brings in what one command needs.
 
-    `hides` is the back end's. Without it, the workspace is not picked over for protected paths:
-    that would leave no way to make a file in it.
+    `hides` is the back end's. Without it, a path is protected only where that does no harm, since
+    no file can be added or replaced beside it: if that is so already, or if the workspace is
+    read-only and the command is too `brief` to see it change.
     """
 
-    def __init__(self, settings: Settings, *, hides: bool) -> None:
+    def __init__(self, settings: Settings, *, hides: bool, brief: bool = False) -> None:
         self.reach = Reach()
         self._settings = settings
-        self._hides = hides
+        self._hides = hides or (brief and not Policy.of(settings.permissions).may_change_files)
         self._policy = Policy.of(settings.permissions)
         self._workspace = str(settings.workspace)
         self._sandbox = settings.sandbox if isinstance(settings.sandbox, Sandbox) else Sandbox()
@@ -68,13 +69,19 @@ class Plan:
         for path in programs.SYSTEM:
             if exists(path):
                 self.reach.grant(path, Access.READ)
+        for each in map(self.reach.resolve, self._homes):
+            is_given = any(within(each, path) for path in (self._workspace, *self._named))
+            if each.startswith(("/opt/", "/usr/home/")) and not is_given:
+                self.reach.limit(each, Access.NONE)
         for folder in dict.fromkeys(env.get("PATH", "").split(os.pathsep)):
-            if isabs(folder) and isdir(folder):
+            is_decoy = self._leads_out(folder) and not self.reach.resolve(folder).endswith("bin")
+            if isabs(folder) and isdir(folder) and not is_decoy:
                 self._lend(programs.on_path(os.path.normpath(folder)))
         for name in (".venv", "venv"):
             self._lend(programs.virtual_environment(join(self._workspace, name)))
         self._lend(git.user_config(self._home, env))
         self._lend(git.repository(self._settings.workspace))
+        self.reach.stand_ins |= git.stand_ins(self._settings.workspace)
         self._add_program(command.argv, env, str(command.cwd), is_known=bool(command.needs))
         for server in self._settings.mcp_servers:
             if isinstance(server, StdioServer):
@@ -88,13 +95,12 @@ class Plan:
     def finish(self) -> Reach:
         """Take back what must stay out of reach."""
         reach = self.reach
-        if self._hides and not self._is_open:
+        holds_ours = any(within(path, self._workspace) for path in self._ours)
+        if (self._hides or holds_ours) and not self._is_open:
             for path, most in guarded.limits(self._settings):
                 self._guard(path, most)
         for path in self._stores:
-            in_workspace = within(path, self._workspace)
-            is_git = in_workspace and path.endswith("/.git")
-            if path not in self._named and not is_git and (self._hides or not in_workspace):
+            if path not in self._named and path != f"{self._workspace}/.git":
                 reach.limit(path, Access.NONE)
         for path in self._ours:
             reach.limit(path, Access.NONE)
@@ -113,6 +119,8 @@ class Plan:
     def _guard(self, path: str, most: Access) -> None:
         real = self.reach.resolve(path)
         if real in self._named | self._its_own or self.reach.access(real) <= most:
+            return
+        if not (self._hides or any(within(each, dirname(real)) for each in self._ours)):
             return
         if real != path and within(self._workspace, real):
             return  # A link must not take the workspace away.
@@ -140,8 +148,8 @@ class Plan:
         if within(path, self._workspace):
             while not isdir(path):  # Files are made, and often replaced, through their folder.
                 path = dirname(path)
-            if not within(self.reach.resolve(path), self._workspace):
-                return  # A link in the workspace must not carry a grant somewhere else.
+            if self._leads_out(path):
+                return
         elif not exists(path) and not any(within(each, dirname(path)) for each in self._homes):
             path = dirname(path)
         self.reach.grant(path, access)
@@ -150,17 +158,25 @@ class Plan:
         for access, group in ((Access.READ, paths.read), (Access.WRITE, paths.write)):
             self._named |= {self.reach.grant(path, access) for path in group}
 
-    def _lend(self, paths: Iterable[StrPath], access: Access = Access.READ) -> None:
-        """Grant what was found rather than given, unless it is too much."""
+    def _lend(
+        self, paths: Iterable[StrPath], access: Access = Access.READ, *, is_given: bool = False
+    ) -> None:
+        """Grant what was found, unless it is too much. A given program may be beside our config."""
         for path in (os.fspath(each) for each in paths):
             if isabs(path) and exists(path) and not self._is_too_wide(path):
                 real = self.reach.resolve(path)
-                if any(within(real, closed) for closed in (*self._ours, *self._stores)):
+                closed = self._stores if is_given and real == path else self._stores + self._ours
+                if any(within(real, each) for each in closed):
                     continue
-                if isinstance(path, programs.Listed):
+                if isinstance(path, Listed):
                     self.reach.listed.add(real)
                 else:
                     self.reach.grant(real, access)
+
+    def _leads_out(self, path: str) -> bool:
+        """A link in the workspace, which anyone may have made, must not carry a grant elsewhere."""
+        is_inside = within(os.path.normpath(path), self._workspace)
+        return is_inside and not within(self.reach.resolve(path), self._workspace)
 
     def _is_too_wide(self, path: str) -> bool:
         real = self.reach.resolve(path)
@@ -174,7 +190,7 @@ class Plan:
         search_path = env.get("PATH")
         for name in {argv[0], join(cwd, argv[0])} if "/" in argv[0] else argv[:1]:
             if found := shutil.which(name, path=search_path):
-                self._lend(programs.program(os.path.abspath(found), search_path))
+                self._lend(programs.program(os.path.abspath(found), search_path), is_given=True)
         caches = home.LAUNCHERS.get(home.launcher_name(argv[0]), ())
         self._lend((home.path(self._home, env, each) for each in caches), Access.WRITE)
 
@@ -188,10 +204,12 @@ class Plan:
         for path in named:
             if not exists(path) or self._is_too_wide(path):
                 continue
-            if isfile(path) and (path.endswith(programs.SCRIPTS) or os.access(path, os.X_OK)):
-                self._lend(programs.program(path, search_path))
+            real = self.reach.resolve(path)
+            if isfile(real) and (real.endswith(programs.SCRIPTS) or os.access(real, os.X_OK)):
+                self._lend(programs.program(os.path.normpath(path), search_path), is_given=True)
+            elif self._leads_out(path):
+                continue
             elif not is_known:
-                real = self.reach.resolve(path)
                 is_system = any(within(real, top) for top in programs.SYSTEM if top != "/opt")
                 self._named.add(self.reach.grant(path, Access.READ if is_system else Access.WRITE))
             elif isfile(path):

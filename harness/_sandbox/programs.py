@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterator
 from os.path import basename, dirname, exists, isdir, isfile, join, realpath
 
-from .reach import entries, parents, text_of, within
+from .reach import Listed, entries, parents, text_of, within
 
 SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/sys"),
@@ -27,10 +27,6 @@ _COMPANIONS = {
     ".asdf": (".tool-versions",),
     "mise": ("../../.config/mise",),
 }
-
-
-class Listed(str):
-    """A folder of which only the names are needed."""
 
 
 def on_path(folder: str) -> Iterator[str]:
@@ -125,18 +121,17 @@ def _editable_installs(prefix: str) -> Iterator[str]:
             elif entry.name.startswith("__editable__") and entry.name.endswith("_finder.py"):
                 mapping = re.search(r"(?m)^MAPPING.*", text_of(entry))
                 for path in re.findall(r"'(/[^']*)'", mapping[0] if mapping else ""):
-                    yield path if isdir(path) else f"{path}.py"
+                    yield path if exists(f"{path}/__init__.py") else f"{path}.py"
 
 
 def importable(folder: str) -> Iterator[str]:
     """What Python could import from a folder, without the rest of the project that it may be."""
-    if basename(folder) in ("src", "site-packages"):
+    in_project = any(exists(join(dirname(folder), name)) for name in _PROJECT)
+    if basename(folder) == "site-packages" or (basename(folder) == "src" and in_project):
         yield folder
-        return
-    yield Listed(folder)
-    for entry in entries(folder):
+    for entry in entries(folder) if basename(folder) != "site-packages" else ():
         if entry.name.endswith(".py") or exists(join(entry.path, "__init__.py")):
-            yield entry.path
+            yield from (Listed(folder), entry.path)
 
 
 def _beside_script(script: str) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import enum
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from .._util.aliases import StrPath
 
@@ -15,6 +15,10 @@ class Access(enum.IntEnum):
     WRITE = 2
 
 
+class Listed(str):
+    """A folder of which only the names are needed."""
+
+
 class Reach:
     """Grants and limits on real paths, each for a file or a folder with all that is in it.
 
@@ -25,12 +29,14 @@ class Reach:
         links: The symbolic links through which the granted paths were named.
         listed: Folders that can be listed, for the sake of what is granted in them.
         movable: The limited paths whose folders may be renamed all the same.
+        stand_ins: What to show in place of a read-only file, if what is out of reach looks absent.
     """
 
     def __init__(self) -> None:
         self.links: dict[str, str] = {}
         self.listed: set[str] = set()
         self.movable: set[str] = set()
+        self.stand_ins: dict[str, Callable[[], bytes | None]] = {}
         self._grants: dict[str, Access] = {}
         self._limits: dict[str, Access] = {}
         self._real = {"/": "/"}

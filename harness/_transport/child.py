@@ -56,6 +56,7 @@ class Confinement:
     Attributes:
         name: The back end's.
         around_keeper: A command that runs the keeper as the first process of a namespace.
+        descriptors: Open files for that command.
         around_agent: A command that becomes the agent.
         ruleset: The descriptor of the Landlock rules to put the agent under.
         private: A folder for the keeper to remove, if the host has not lived to.
@@ -63,6 +64,7 @@ class Confinement:
 
     name: str = ""
     around_keeper: Sequence[str] = ()
+    descriptors: Sequence[int] = ()
     around_agent: Sequence[str] = ()
     ruleset: int | None = None
     private: str | None = None
@@ -266,7 +268,7 @@ async def open_child(command: Command, mask: Callable[[str], str]) -> AsyncItera
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=their_stderr,
-                pass_fds=passed,
+                pass_fds=[*passed, *how.descriptors],
                 cwd=command.cwd,
                 env={name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ},
                 start_new_session=True,  # Ctrl-C is for the host, which stops things in order.

@@ -12,11 +12,13 @@ def findings(stdout):
     return {line[:14].strip(): line[14:] for line in stdout.splitlines()[1:]}
 
 
-def test_doctor_describes_a_working_agent_and_leaves_no_conversation(shell):
+def test_doctor_describes_a_working_agent_and_leaves_no_conversation(shell, backend):
+    shell.env["ACP_HARNESS_SANDBOX"] = backend
     shell.use(ScriptedAgent(operations=[Operation.LIST, Operation.DELETE]))
     status, stdout, _ = shell("doctor", "--model", "large")
     assert status == 0
     assert findings(stdout) == {
+        "sandbox": f"{backend}; the network is not confined",
         "installed": "yes: scripted 1",
         "starts": "yes: ACP version 1",
         "sessions": "list, delete",

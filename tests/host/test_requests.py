@@ -2,13 +2,14 @@
 
 import json
 
-import psutil
 import pytest
 import trio
 
 import harness
 from harness import Policy, Rule
 from harness.testing import Ask, Call, ScriptedAgent, Sleep
+
+from ..sandbox.backends import descendant
 
 
 class Delegating(ScriptedAgent):
@@ -83,7 +84,7 @@ async def test_a_terminal_obeys_the_policy_and_ends_with_its_turn(tmp_path):
             async with client.prompt("go").session("a").stream():
                 while not (tmp_path / "pid").exists():  # noqa: ASYNC110
                     await trio.sleep(0.01)
-                command = psutil.Process(int((tmp_path / "pid").read_text()))
+                command = descendant((tmp_path / "pid").read_text())
             while command.is_running():  # noqa: ASYNC110
                 await trio.sleep(0.01)
     assert not (tmp_path / "no").exists()

@@ -16,13 +16,26 @@ import pytest
 import trio
 
 import harness
-from harness import Text, open_client
+from harness import Text
+from harness._sandbox import open_confined
 from harness._transport import child
 from harness._util.processes import is_alive
 from harness._values.limits import MIB
 from harness.testing import Exit, Say, ScriptedAgent, Sleep, Stop, StopReading, Write
 
 from ..helpers import events_of, failure, say, usual_agent
+from ..sandbox.backends import descendant
+
+pytestmark = pytest.mark.usefixtures("backend_or_none")
+
+
+def sandbox():
+    return False if os.environ["ACP_HARNESS_SANDBOX"] == "none" else None
+
+
+def open_client(command, **settings):
+    return harness.open_client(command, sandbox=sandbox(), **settings)
+
 
 # Starts what agents start, and then becomes the agent. Each process writes down its id.
 LEAVES_CHILDREN = """
@@ -57,6 +70,7 @@ class Family:
 
     def __init__(self, agent, folder):
         self.pids = folder / "pids"
+        self.pids.touch()
         self.command = [
             sys.executable,
             "-c",
@@ -66,7 +80,7 @@ class Family:
         ]
 
     def members(self):
-        members = [psutil.Process(int(pid)) for pid in self.pids.read_text().split()]
+        members = [descendant(pid) for pid in self.pids.read_text().split()]
         assert len(members) >= 3
         return members
 
@@ -130,9 +144,9 @@ async def test_an_exit_fails_every_turn_though_a_child_holds_stdout(tmp_path):
 async def test_an_agent_that_closes_stdout_but_lives_is_lost_and_ended(tmp_path):
     agent = " ".join(map(json.dumps, ScriptedAgent(Exit(0)).command(tmp_path)))
     script = f"echo $$ > pid; {agent}; echo why >&2; exec sleep 600 >&-"
-    async with open_client(["sh", "-c", script], workspace=tmp_path) as client:
+    async with open_client(["sh", "-c", script], workspace=tmp_path, permissions="edit") as client:
         await client.open_session("s")
-        shell = psutil.Process(int((tmp_path / "pid").read_text()))
+        shell = descendant((tmp_path / "pid").read_text())
         [end] = await events_of(client.prompt("go").session("s"))
         assert (end.cause.exit_status, end.cause.stderr) == (None, "why")
     assert not living([shell])
@@ -140,9 +154,9 @@ async def test_an_agent_that_closes_stdout_but_lives_is_lost_and_ended(tmp_path)
 
 async def test_a_prompt_to_an_agent_that_has_just_died_goes_to_the_next_one(tmp_path):
     command = ["sh", "-c", 'echo $$ > pid; exec "$@"', "sh", *usual_agent().command(tmp_path)]
-    async with open_client(command, workspace=tmp_path) as client:
+    async with open_client(command, workspace=tmp_path, permissions="edit") as client:
         await say(client, "one")
-        agent = psutil.Process(int((tmp_path / "pid").read_text()))
+        agent = descendant((tmp_path / "pid").read_text())
         agent.kill()
         agent.wait(30)  # Blocks, so that the client has not yet noticed.
         assert await say(client, "recall") == "one"
@@ -175,7 +189,9 @@ async def test_a_program_that_cannot_be_run_says_why(tmp_path):
 async def test_the_agent_gets_only_the_allow_list_and_env(tmp_path, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "host secret")
     command = ["sh", "-c", 'env > env; exec "$@"', "sh", *ScriptedAgent().command(tmp_path)]
-    async with open_client(command, workspace=tmp_path, env={"GIVEN": "a $b"}) as client:
+    async with open_client(
+        command, workspace=tmp_path, permissions="edit", env={"GIVEN": "a $b"}
+    ) as client:
         await say(client, "go")
     env = (tmp_path / "env").read_text()
     assert "GIVEN=a $b\n" in env
@@ -212,6 +228,8 @@ async def test_nothing_is_left(tmp_path, bystander, ending):
 @pytest.mark.parametrize("agent_dies_first", [False, True])
 async def test_a_keeper_that_cannot_adopt_ends_what_it_saw(tmp_path, monkeypatch, agent_dies_first):
     """The way that it works on macOS."""
+    if os.environ["ACP_HARNESS_SANDBOX"] == "bubblewrap":
+        monkeypatch.setenv("ACP_HARNESS_SANDBOX", "none")  # The first process always adopts.
     source = Path(child._KEEPER).read_text()
     assert source.count("= _adopt_orphans()") == 1
     (tmp_path / "keeper.py").write_text(source.replace("= _adopt_orphans()", "= False"))
@@ -242,7 +260,7 @@ async def test_nothing_outlives_a_host_that_is_interrupted_or_killed(tmp_path, s
     program = f"""
         import os, trio, harness
         async def main():
-            async with harness.open_client({family.command!r}) as client:
+            async with harness.open_client({family.command!r}, sandbox={sandbox()}) as client:
                 async with client.prompt("go").stream() as turn:
                     await anext(turn)
                     print(flush=True)
@@ -254,25 +272,66 @@ async def test_nothing_outlives_a_host_that_is_interrupted_or_killed(tmp_path, s
             os._exit(130)
     """
     command = [sys.executable, "-c", textwrap.dedent(program)]
-    host = await trio.lowlevel.open_process(command, stdout=subprocess.PIPE)
-    async with host.stdout:
-        await host.stdout.receive_some()
-    members = family.members()
-    for number in signals:
-        host.send_signal(number)
-        await trio.sleep(0.02)
-    status = await host.wait()
-    if signals == [signal.SIGKILL]:
-        await until_gone(members)
-    else:
+    (temporary := tmp_path / "temporary").mkdir()
+    env = os.environ | {"TMPDIR": str(temporary)}
+    host = await trio.lowlevel.open_process(command, stdout=subprocess.PIPE, env=env)
+    try:
+        async with host.stdout:
+            await host.stdout.receive_some()
+        members = family.members()
+        everyone = psutil.Process(host.pid).children(recursive=True)
+        for number in signals:
+            host.send_signal(number)
+            await trio.sleep(0.02)
+        status = await host.wait()
+    finally:
+        host.kill()
+    if signals != [signal.SIGKILL]:
         assert (status, living(members)) == (130, [])
+    await until_gone(everyone)
+    assert list(temporary.iterdir()) == []
+
+
+@pytest.mark.parametrize(("end", "status"), [("exit 143", 143), ("kill -TERM $$", -15)])
+async def test_a_status_is_not_taken_for_a_signal(tmp_path, end, status):
+    command = ["sh", "-c", f'"$@"; {end}', "sh", *ScriptedAgent(Exit(0)).command(tmp_path)]
+    async with open_client(command) as client:
+        with pytest.raises(harness.ConnectionLost) as raised:
+            await say(client, "go")
+    assert raised.value.exit_status == status
+    assert ("it was confined by" in str(raised.value)) == (sandbox() is None)
+
+
+async def test_an_agent_that_needs_a_signal_to_stop_has_time_to_save(tmp_path):
+    script = 'trap "sleep 0.2; echo all > saved; exit" TERM; "$@"; sleep 600 & wait'
+    command = ["sh", "-c", script, "sh", *ScriptedAgent().command(tmp_path)]
+    async with open_client(command, workspace=tmp_path, permissions="edit") as client:
+        await say(client, "go")
+    assert (tmp_path / "saved").read_text() == "all\n"
+
+
+async def test_the_commands_of_one_session_can_be_ended(tmp_path):
+    script = "ID=a sleep 600 & echo $!; ID=b sleep 600 & echo $!; wait"
+    command = harness.Command(["sh", "-c", script], {"PATH": os.defpath}, tmp_path)
+    settings = harness.Settings(workspace=tmp_path, sandbox=sandbox())
+    since, lines = time.monotonic(), []
+    async with open_confined(command, settings, str) as link:
+        while len(lines) < 2:
+            lines += filter(None, await link.receive())
+        ended, spared = map(descendant, lines)
+        with trio.fail_after(30):
+            while not all("ID" in each.environ() for each in (ended, spared)):  # noqa: ASYNC110
+                await trio.sleep(0.02)
+        await link.end_commands("ID", "a", since, math.inf)
+        await until_gone([ended])
+        assert is_alive(spared)
 
 
 async def test_killing_the_keeper_still_ends_the_agent(tmp_path):
     command = ["sh", "-c", 'echo $$ > pid; exec "$@"', "sh", *usual_agent().command(tmp_path)]
-    async with open_client(command, workspace=tmp_path) as client:
+    async with open_client(command, workspace=tmp_path, permissions="edit") as client:
         await say(client, "one")
-        agent = psutil.Process(int((tmp_path / "pid").read_text()))
+        agent = descendant((tmp_path / "pid").read_text())
         agent.suspend()
         agent.parent().kill()
         await until_gone([agent])
