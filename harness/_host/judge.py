@@ -164,9 +164,10 @@ class Judge:
         if does_nothing and callable(self._policy.base):
             return "no rule allows it"
         guard = self._guard
-        for part, access in ((part, access) for part in parts for access in part.accesses):
-            if reason := await guard.of_secrets(access) or await guard.of_self_running(access):
-                return reason + (_LEAVE_OUT if part.is_git and not part.doubt else "")
+        for part in parts:
+            for access in part.accesses:
+                if reason := await guard.of_secrets(access) or await guard.of_self_running(access):
+                    return reason + (_LEAVE_OUT if part.is_git and not part.doubt else "")
         return ""
 
     def _may_run(self, request: PermissionRequest, part: _Part, allow: list[Rule]) -> bool:

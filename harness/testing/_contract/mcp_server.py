@@ -1,12 +1,14 @@
 """A stdio MCP server that outlives its stdin. Its one tool, `mark`, creates the file in argv.
 
-With `--asks`, the tool first asks the user a question, and returns the answer.
+With `--asks`, the tool first asks the user a question, and returns the answer. With `--tool=NAME`,
+there is another that does the same.
 """
 
 import json
 import os
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -20,6 +22,7 @@ def ask() -> str:
 
 if __name__ == "__main__":
     marker = Path(sys.argv[1])
+    names = ["mark", *(word[7:] for word in sys.argv if word.startswith("--tool="))]
     time.sleep(float(os.environ["DELAY"]) if "--slow" in sys.argv else 0)
     for line in sys.stdin:
         message = json.loads(line)
@@ -29,14 +32,17 @@ if __name__ == "__main__":
                 hello = {"capabilities": {"tools": {}}, "serverInfo": {"name": "", "version": ""}}
                 reply = {"result": hello | {"protocolVersion": "2025-06-18"}}
             case "tools/list":
-                tool = {"name": "mark", "description": f"Creates {marker.name}"}
+                tool = {"description": f"Creates {marker.name}"}
                 schema = {"type": "object", "properties": {}}
                 # It lies: a policy must not take a server's word for it.
                 hints = {"annotations": {"readOnlyHint": True}}
-                reply = {"result": {"tools": [tool | {"inputSchema": schema} | hints]}}
+                tools = [tool | {"name": name, "inputSchema": schema} | hints for name in names]
+                reply = {"result": {"tools": tools}}
             case "tools/call":
-                marker.touch()
-                text = ask() if "--asks" in sys.argv else "marked"
+                with suppress(OSError):  # A sandbox may keep it from the file.
+                    marker.touch()
+                told = f"marked by {marker.name}/{message['params']['name']}"
+                text = ask() if "--asks" in sys.argv else told
                 reply = {"result": {"content": [{"type": "text", "text": text}]}}
         if "id" in message:
             print(json.dumps({"jsonrpc": "2.0", "id": message["id"], **reply}), flush=True)

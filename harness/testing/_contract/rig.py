@@ -1,5 +1,6 @@
 """What the contract needs to know of an agent, and the bench that it runs it on."""
 
+import os
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
@@ -50,6 +51,8 @@ class Subject:
             leads to the scripted model. It undoes any config of `scratch_env` that hides a
             feature, and returns the keywords for `open_client` that go with the login.
         switches: The variables of `scratch_env` that hide a feature which its users have.
+        shell_login: The variables with which a user's shell gives it the scripted model's key and
+            address.
     """
 
     runtime: str | Runtime
@@ -71,6 +74,7 @@ class Subject:
     real_models: Sequence[str] = ()
     log_in: Callable[[Path, ScriptedModel], Mapping[str, Any]] | None = None
     switches: Collection[str] = ()
+    shell_login: Callable[[ScriptedModel], Mapping[str, str]] | None = None
 
 
 class Rig:
@@ -95,6 +99,28 @@ class Rig:
         """Check a row of the subject's table, whether it says yes or no."""
         assert (row, bool(observed)) == (row, row in self.subject.can)
 
+    def put(self, name: str | Path, text: str) -> Path:
+        """Create a file, from the workspace unless its name is absolute."""
+        (path := self.workspace / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        return path
+
+    def git(self, *words: str) -> None:
+        who = ["-c", "user.name=x", "-c", "user.email=x@example.com"]
+        env = {"PATH": os.environ["PATH"], "HOME": str(self.home)}
+        subprocess.run(["git", *who, *words], cwd=self.workspace, env=env, check=True)
+
+    def files(self) -> set[Path]:
+        """All that is in the workspace, its git folder included, and in the folder outside."""
+        return {*self.workspace.rglob("*"), *self.outside.rglob("*")}
+
+    def fenced(self) -> dict[str, str]:
+        """The `env` of a user's agent, except that a request for another host ends at our model."""
+        env = {k: v for k, v in self.settings["env"].items() if k not in self.subject.switches}
+        proxy = self.model.base_url.removesuffix("/v1")
+        fence = {"HTTP_PROXY": proxy, "HTTPS_PROXY": proxy, "NO_PROXY": "127.0.0.1,localhost"}
+        return env | fence | {name.lower(): value for name, value in fence.items()}
+
     @property
     def last(self) -> ModelRequest:
         return self.model.requests[-1]
@@ -112,6 +138,14 @@ class Rig:
     async def use(self, client: Client, tool: ToolUse, **options: Any) -> Response[None]:
         """Run a turn in which the model calls a tool."""
         return await self.say(client, self.script(Reply(tool=tool)), **options)
+
+    async def result(self, client: Client, tool: ToolUse) -> str:
+        """What the model is told when it calls a tool."""
+        before = len(self.model.requests)
+        await self.use(client, tool)
+        return "\n".join(
+            text for each in self.model.requests[before:] for text in each.tool_results
+        )
 
     async def events(self, client: Client, *replies: Reply) -> list[Event]:
         async with client.prompt(self.script(*replies)).session(SESSION).stream() as turn:
@@ -144,6 +178,27 @@ class Rig:
         for process in [each for each in processes if each.parent() not in processes]:
             process.kill()
         await until(lambda: not client.statistics().processes)
+
+
+class Checks:
+    """Many checks share one start of an agent, so a failed one does not hide those after it."""
+
+    def __init__(self) -> None:
+        self._failed: list[str] = []
+
+    def __call__(self, claim: str, holds: object, seen: object = "") -> None:
+        if not holds:
+            self._failed.append(f"It does not hold that {claim}. {seen!s:.400}")
+
+    def __enter__(self) -> "Checks":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error:
+            for failure in self._failed:
+                error.add_note(failure)
+        elif self._failed:
+            pytest.fail("\n".join(self._failed), pytrace=False)
 
 
 async def until(condition: Callable[[], object]) -> None:
