@@ -70,9 +70,15 @@ class Guard:
             return ""
         workspace = str(self._settings.workspace)
         listed = set(map(str, protected.self_running(self._settings)))
+
+        @functools.cache
+        def roots_for(folder: Path) -> list[str]:
+            nested = map(os.path.realpath, protected.run_by_git(self._settings, folder))
+            return [root for root in listed.union(nested) if not within(workspace, root)]
+
         for path in self._local(access):
-            nested = map(os.path.realpath, protected.run_by_git(self._settings, Path(path).parent))
-            roots = [root for root in listed.union(nested) if not within(workspace, root)]
+            await trio.lowlevel.checkpoint()
+            roots = roots_for(Path(path).parent)
             reached = [root for root in roots if within(path.casefold(), root.casefold())]
             if access.kind != "edit":
                 reached += [root for root in roots if within(root, path) and os.path.lexists(root)]

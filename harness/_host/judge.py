@@ -8,6 +8,7 @@ or by the preset, and none reaches a protected path. A callback decides all the 
 import os
 
 import attrs
+import trio
 
 from .._values.policy import CHANGING, READING, Deny, PermissionRequest, Policy, Rule
 from .._values.servers import TOOLS_SERVER
@@ -17,6 +18,7 @@ from .access import Access, Places, within
 from .environment import environment
 from .guard import Guard
 from .shell import Step, Unreadable
+from .shell_guesses import guesses
 
 _LEAVE_OUT = " (git leaves a file out with `-- . ':!FILE'`)"
 
@@ -92,7 +94,7 @@ class Judge:
         try:
             steps = shell.steps(request.command, folder, self.places.home)
         except Unreadable as error:
-            accesses = list(shell_reads.guesses(request.command, [folder], self.places))
+            accesses = list(guesses(request.command, [folder], self.places))
             for words in list(shell.rough_commands(request.command))[:100]:
                 plain = words[: words.index(">")] if ">" in words else words
                 if plain and plain[0] in ("grep", "egrep", "rg"):
@@ -102,6 +104,7 @@ class Judge:
         return [await self._part(step) for step in steps]
 
     async def _part(self, step: Step) -> _Part:
+        await trio.lowlevel.checkpoint()  # Each may take a look at many files.
         search_path = environment(self._settings).get("PATH", os.defpath)
         try:
             is_git = shell_reads.plain_name(step.words[0], self.places, search_path) == "git"
@@ -113,7 +116,7 @@ class Judge:
             effect = shell_reads.Effect(doubt=str(error))
         accesses = effect.accesses
         if effect.doubt:
-            accesses += tuple(shell_reads.guesses(" ".join(step.words), step.folders, self.places))
+            accesses += guesses(" ".join(step.words), step.folders, self.places)
         return _Part(accesses, step, effect.doubt)
 
     async def _forbids(self, request: PermissionRequest, parts: list[_Part]) -> str:

@@ -12,10 +12,10 @@ from pathlib import Path
 from .access import Search
 
 _LARGEST = 4 * 1024 * 1024
-_LONGEST_PATTERN = 4096
+_LONGEST_PATTERN = 1024
 _ESCAPE = re.compile(r"\\(.?)", re.DOTALL)
 # An optional group, a flag, an escape for a character, or brackets around an alternative.
-_UNCLEAR = re.compile(r"\)\+*[?*{]|\([?*]|\0|\[.*[|()\n].*\]", re.DOTALL)
+_UNCLEAR = re.compile(r"\)\+*[?*{]|\([?*]|\0|\[[^|()\n]*[|()\n].*\]", re.DOTALL)
 _NOT_LITERAL = re.compile(r"\[.*\]|\w?(\{[^}]*\}?|[?*+])", re.DOTALL)
 
 

@@ -36,6 +36,8 @@ _OPTIONS = {
     "blame": "-L= -e -l -n -p -s -t -w --date= --porcelain --line-porcelain --show-email",
     **dict.fromkeys(["diff", "log", "show"], _HISTORY),
 }
+_EXCLUDES = re.compile(r":([!^]|\(exclude\))")
+_BLOB = re.compile(r"(?::[0-3]|(?:[^:{}]|\{[\w .-]*\})*):(?!/)(.*)", re.DOTALL)
 
 
 async def effect(step: Step, places: Places, settings: Settings) -> Effect:
@@ -57,11 +59,11 @@ async def effect(step: Step, places: Places, settings: Settings) -> Effect:
     if not all(map(places.is_inside, step.folders)):
         raise Unreadable("git would run outside the workspace")
     revisions = [] if name == "status" else arguments.operands[: arguments.before_dashes]
-    blobs = [word for word in revisions if re.match("(?!:[!^(])[^{]*:", word)]
+    blobs = [word for word in revisions if ":" in word and not _EXCLUDES.match(word)]
     if blobs and name != "show":
         raise Unreadable("REVISION:PATH is allowed only with `git show`")
     named = [word for word in arguments.operands if word not in blobs]
-    if any(re.match(r":(?![!^]|\(exclude\))", word) for word in named):
+    if any(word.startswith(":") and not _EXCLUDES.match(word) for word in named):
         raise Unreadable("a path may not start with ':', except to exclude")
     accesses.append(Access("read", paths(named, step, places), names_only=name != "blame"))
 
@@ -82,13 +84,15 @@ async def effect(step: Step, places: Places, settings: Settings) -> Effect:
             accesses.append(Access("search", paths(named, step, places), Search()))
             continue
         await git.check(top, with_submodules=name in ("status", "diff"))
-        await git.check_are_commits([word for word in revisions if word not in blobs])
+        first = [
+            e for word in revisions if word not in blobs for e in _expanded(word, folder, places)
+        ]
+        await git.check_are_commits(first)
         shown = [_path_in(word, folder, places.theirs(top)) for word in blobs]
         operands = [each for word in named for each in _expanded(word, folder, places)]
         if patches and (operands or not blobs):
             if arguments.before_dashes is not None:
-                before = (word for word in revisions if word not in blobs)
-                operands.insert(sum(len(_expanded(w, folder, places)) for w in before), "--")
+                operands.insert(len(first), "--")
             changed = await git.changed(name, *options, *operands)
             shown += [posixpath.join(places.theirs(top), path) for path in changed]
         accesses.append(Access("read", tuple(p for p in shown if not _links_out(p, places))))
@@ -112,12 +116,16 @@ def _spelt(option: str, value: str | None) -> list[str]:
 
 def _expanded(word: Word, folder: str, places: Places) -> list[str]:
     plain = places.home + word[1:] if word.in_home else word
-    return [path.removeprefix(f"{folder}/") for path in matches(word, folder, places)] or [plain]
+    found = [path.removeprefix(f"{folder}/") for path in matches(word, folder, places)]
+    if any(":" in path for path in found):
+        raise Unreadable(f"{word[:40]!r} matches a name that would be taken for REVISION:PATH")
+    return found or [plain]
 
 
 def _path_in(blob: Word, folder: str, top: str) -> str:
     """The path of `REVISION:PATH` or `:STAGE:PATH`."""
-    path = re.sub(r"^(:[0-3]:|[^:]*:)", "", blob)
-    if blob.is_pattern or path.startswith("/"):
+    found = _BLOB.fullmatch(blob)
+    if not found or blob.is_pattern or re.search(r"[^/:]\.\.|\.\.[^/]", blob):
         raise Unreadable(f"{blob[:40]!r} does not name one file")
+    path = found[1]
     return posixpath.join(folder if re.match(r"\.\.?/", path) else top, path)

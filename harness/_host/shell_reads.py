@@ -1,15 +1,12 @@
-"""Tells what a command does to the disk: for certain if it is a plain one, and else by a guess."""
+"""Tells what the plain commands do to the disk, such as `cat`, `ls` and `rg`."""
 
 import os
 import posixpath
 import re
 import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
 
 import attrs
 
-from . import shell
 from .access import Access, Places, Search, within
 from .shell import Step, Unreadable, Word
 from .shell_words import Arguments, matches, parse, paths
@@ -59,12 +56,6 @@ _SED_PRINT = re.compile(rf"({_ADDRESS}(,({_ADDRESS}|\+\d+))? ?[pq](; ?|\Z))+")
 _RG_TYPES = {"rust": "rs", "ruby": "rb", "python": "py"} | {
     name: name for name in ("py", "js", "ts", "go", "java", "c", "cpp", "md", "html", "css")
 }
-_CHANGERS = re.compile(
-    r"cp|mv|ln|tee|touch|rm|rmdir|mkdir|chmod|install|dd|rsync|truncate|patch|-[a-z]*i|--output"
-    r"|--in-place|.*\.(write|append|mkdir|makedirs|symlink|rename|copy)\w*|[wa]b?"
-)
-_EXCLUDING = re.compile(r"--(exclude|ignore)[\w-]*|-i?path|-i?name")
-_MOST_GUESSES = 1000
 
 
 @attrs.frozen
@@ -185,42 +176,3 @@ def _find(words: list[Word], step: Step, places: Places) -> Effect:
 def _is_plain_format(words: list[Word]) -> bool:
     # Other formats, and its options, can set a variable.
     return bool(words and not words[0].is_pattern and not re.search("^-|%[^s]", words[0]))
-
-
-def guesses(line: str, folders: Iterable[str], places: Places) -> Iterator[Access]:
-    """What the words of any line suggest that it reads or changes."""
-    starts, seen = set(folders), set[tuple[str, bool]]()
-    for words in shell.rough_commands(line):
-        if words[0] == "cd" and len(words) > 1 and len(starts) < 8:
-            starts |= {shell.path_of(_loose(words[1]), each, places.home) for each in starts}
-        step = Step(tuple(map(_loose, words)), frozenset(starts))
-        changes = any(map(_CHANGERS.fullmatch, map(posixpath.basename, words)))
-        for before, word in zip(["", *words], step.words, strict=False):
-            is_changed = changes or before == ">"
-            if (word, is_changed) in seen or _EXCLUDING.fullmatch(before) or len(word) > 1024:
-                continue
-            seen.add((word, is_changed))
-            if len(seen) > _MOST_GUESSES:
-                return
-            with suppress(Unreadable):
-                named = paths([word, _loose(word.rpartition(":")[2])], step, places)
-                there = [path for path in named if os.path.lexists(places.local(path) or "")]
-                if there and before != ">":
-                    yield Access("read", tuple(there))
-                if is_changed:
-                    yield Access("edit", named)
-        if sets_git_config(words):
-            yield Access("edit", (posixpath.join(places.workspace, ".git/config"),))
-
-
-def sets_git_config(words: list[str]) -> bool:
-    if "config" not in words or posixpath.basename(words[0]) != "git":
-        return False
-    rest = [word for word in words[words.index("config") + 1 :] if not word.startswith("-")]
-    return len(rest) > 1 and rest[0] not in ("get", "user.name", "user.email")
-
-
-def _loose(text: str) -> Word:
-    word = Word(text)
-    word.is_pattern, word.in_home = "*" in text or "?" in text, text.partition("/")[0] == "~"
-    return word

@@ -32,7 +32,15 @@ async def test_inspecting(repo):
 
 async def test_no_more_than_inspecting(repo):
     blob = repo.git("rev-parse", "HEAD:.env")
+    repo.put("HEAD:.env")
+    repo.put(blob)
     for line in (
+        *(
+            "git show HEAD@{0}:.env",
+            "git show 'HEAD^{/a{1}:}:.env'",
+            "git show HEAD:.env..HEAD:a.py",
+        ),
+        *("git show H*", f"git show {blob[:8]}*"),
         *("git commit", "git branch x", "git", "git -c core.pager=id log", "git --git-dir=x log"),
         *("git diff --output=x", "git diff --outp=x", "git log --output x", "git diff --ext-diff"),
         *(
