@@ -87,13 +87,16 @@ class Gemini(launch.NamedRuntime):
         with tempfile.TemporaryDirectory(prefix="acp-harness-") as folder:
             home, fixed = Path(folder).resolve() / "home", Path(folder).resolve() / "fixed"
             read = user.lend(home, with_login=not given)
-            env |= self._furnish(settings, user, home / ".gemini") | {"GEMINI_CLI_HOME": str(home)}
+            secrets = self._furnish(settings, user, home / ".gemini")
+            (programs := fixed / "programs").mkdir(parents=True)
+            path = env.get("PATH", os.defpath)
+            keys = [name for name in _KEYS if given or name not in settings.env]
+            gemini_home.write_shell(programs, path, [*keys, *secrets])
             if self.modes(settings):
-                fixed.mkdir()
                 arguments += ["--admin-policy", str(gemini_home.write_policy(settings, fixed))]
-                searches = gemini_home.write_searches(settings, user, fixed, env.get("PATH"))
-                env["PATH"] = f"{searches}:{env.get('PATH', os.defpath)}"
-                read += [fixed, *stand_in.python_needs("gemini_search.py")]
+                gemini_home.write_searches(settings, user, programs, path)
+            env |= secrets | {"GEMINI_CLI_HOME": str(home), "PATH": f"{programs}:{path}"}
+            read += [fixed, *stand_in.python_needs("gemini_search.py")]
             tokens = [] if given else user.logins()
             write = [home, user.store, *(user.path / name for name in tokens)]
             needs = self.needs(settings, read=filter(Path.exists, read), write=write)
@@ -106,16 +109,9 @@ class Gemini(launch.NamedRuntime):
             launch.merged(user.config(), settings.agent_config)
         )
         way_in = self._way_in(settings)
-        redaction = dig(config, "security", "environmentVariableRedaction") or {}
-        redaction = {
-            "enabled": True,  # Or a command could show the key, and so store it.
-            "blocked": [*redaction.get("blocked", ()), *_KEYS, *secrets],
-            "allowed": [*redaction.get("allowed", ()), *(set(settings.env) - set(_KEYS))],
-        }
         for more in (
             {"general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False}},
             {"security": {"auth": {"selectedType": way_in}}} if way_in else {},
-            {"security": {"environmentVariableRedaction": redaction}},
             {"tools": {"useRipgrep": False}} if self.modes(settings) else {},
             {} if settings.trust_workspace else {"advanced": {"ignoreLocalEnv": True}},
         ):

@@ -135,8 +135,21 @@ def write_policy(settings: Settings, folder: Path) -> Path:
     return path
 
 
-def write_searches(settings: Settings, user: UserFolder, folder: Path, path: str | None) -> Path:
-    """A folder for the front of `path`, in which Gemini's search finds `gemini_search.py`."""
+def write_shell(programs: Path, path: str, secrets: Iterable[str]) -> None:
+    """A `bash` for the front of `path`, so that no command shows these variables and stores them.
+
+    Gemini's own redaction would also take a `DATABASE_URL`, and much else that work needs.
+    """
+    stand_in.write_program(
+        programs / "bash",
+        f'[ -z "$GEMINI_CLI_IN_SHELL" ] || unset {" ".join(secrets)}',
+        f"PATH={shlex.quote(path)}",
+        'exec bash "$@"',
+    )
+
+
+def write_searches(settings: Settings, user: UserFolder, programs: Path, path: str) -> None:
+    """A `git` and a `grep` for the front of `path`, which put its search to `gemini_search.py`."""
     secrets = {
         "name": f"(?!{_any_of(protected.example_patterns)})({_any_of(protected.secret_patterns)})",
         "key_name": _any_of(protected.key_patterns),
@@ -146,8 +159,7 @@ def write_searches(settings: Settings, user: UserFolder, folder: Path, path: str
         "hidden": [str(each.resolve()) for each in (user.path, *protected.ours(settings))],
         "secrets": secrets if launch.policy(settings).guards_paths else None,
     }
-    (plan_file := folder / "search.json").write_text(json.dumps(plan))
-    (programs := folder / "search").mkdir()
+    (plan_file := programs / "search.json").write_text(json.dumps(plan))
     for name, options, then in [
         ("git", "grep --untracked -n -E --ignore-case", "exit"),
         ("grep", "-r -n -H -E -I -i", "exit 0"),  # After a failure, Gemini would read all itself.
@@ -159,7 +171,6 @@ def write_searches(settings: Settings, user: UserFolder, folder: Path, path: str
             f'case "$*" in "{options} "*) {filtered}; {then};; esac',
             f'exec {shlex.quote(real)} "$@"',
         )
-    return programs
 
 
 def _any_of(patterns: Iterable[str]) -> str:

@@ -155,6 +155,7 @@ async def test_nothing_that_runs_unasked_is_offered_to_a_real_model(rig):
         assert (await rig.use(client, script)).refused
     assert set(names) == {
         *("apply_patch", "exec_command", "write_stdin", "update_plan", "view_image"),
+        *("list_mcp_resources", "list_mcp_resource_templates", "read_mcp_resource"),
         *("clock__curr_time", "message_user__request_user_input"),
     }
 

@@ -29,7 +29,7 @@ def install():
     return need(AGENTS["gemini"])
 
 
-async def result(rig, client, name, **arguments):
+async def result(rig, client, name, /, **arguments):
     await rig.use(client, ToolUse(name, arguments))
     return rig.last.tool_results[-1]
 
@@ -81,15 +81,13 @@ async def test_every_command_is_judged_in_its_folder(rig):
 
 @everywhere
 async def test_a_saved_result_is_read_back_by_its_own_session_alone(rig):
-    put(rig.workspace / "long", "".join(f"row {n} of a long report\n" for n in range(1500)))
-    masking = {"protectionThresholdTokens": 1, "minPrunableThresholdTokens": 1}
-    config = {"contextManagement": {"tools": {"outputMasking": masking}}}
-    async with rig.open(agent_config=config) as client:
-        for _ in range(3):
-            await rig.use(client, rig.subject.read(rig.workspace / "long"))
+    put(rig.workspace / "long", "".join(f"row {n} of a long report\n" for n in range(6000)))
+    async with rig.open() as client:
+        for _ in range(4):
+            await rig.use(client, rig.subject.shell("cat long"))
         saved = Path(re.search(r"/[\w./-]*tool-outputs/[\w./-]+\.txt", rig.last.text)[0])
         assert not (await rig.use(client, rig.subject.read(saved))).refused
-        assert "row 700" in rig.last.tool_results[-1]
+        assert "row 70 " in rig.last.tool_results[-1]
         other = client.prompt(rig.script(Reply(tool=rig.subject.read(saved))))
         assert (await other.call()).refused
 
