@@ -1,21 +1,35 @@
 """Claude, through npm `@agentclientprotocol/claude-agent-acp`."""
 
+import os
 import re
+import shlex
+import shutil
+import tempfile
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import attrs
 
+from .._host.calls import with_kind
+from .._host.environment import is_provider_key
 from .._transport.child import Command
 from .._util.aliases import Json
-from .._values.errors import AgentError, AuthRequired, HarnessError
+from .._values.errors import AgentError, AgentUnavailable, AuthRequired, HarnessError
+from .._values.policy import READING, PermissionRequest
 from .._values.settings import Settings
-from . import launch
-from .base import Adapter
+from . import changes, launch, logins, stand_ins
+from .base import Adapter, AgentSession
 from .updates import dig, notice, refuse_binary, said
 
 _ASKING = ["Read", "Glob", "Grep", "Write", "Edit", "NotebookEdit", "WebFetch", "WebSearch"]
 _HARMLESS = ["TaskCreate", "TaskUpdate", "TaskList", "TaskGet", "AskUserQuestion"]
+_PLATFORM = r"CLAUDE_CODE_USE_(?:BEDROCK|VERTEX|FOUNDRY|MANTLE|GATEWAY|ANTHROPIC_\w+)"
+_SWITCHES = logins.Login(
+    ("CLAUDE_CODE_USE_*", "CLAUDE_CODE_SKIP_*_AUTH", "CLAUDE_CODE_CLIENT_*"),
+    files=("CLAUDE_CODE_CLIENT_CERT", "CLAUDE_CODE_CLIENT_KEY"),
+)
+_OUR_SECRETS = ("ANTHROPIC_API_KEY", "ANTHROPIC_CUSTOM_HEADERS")
 _FAILURE = re.compile(r"API Error: |Failed to authenticate|Invalid API key|Not logged in")
 
 
@@ -23,13 +37,29 @@ class Claude(launch.NamedRuntime):
     id = "claude"
     program = "claude-agent-acp"
     package = "@agentclientprotocol/claude-agent-acp"
+    least_version = tested_version = "0.117.1"
     folder_variables = ("CLAUDE_CONFIG_DIR",)
-    login_variables = (
-        *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL"),
-        "CLAUDE_CODE_OAUTH_TOKEN",
-    )
+    login_variables = ("CLAUDE_CODE_OAUTH_TOKEN",)
     mcp_is_per_session = True
     message_ids_are_unique = False
+
+    def logins(self, settings: Settings) -> Sequence[logins.Login]:
+        return [logins.ANTHROPIC, _SWITCHES, *logins.clouds(" ".join(self._platforms(settings)))]
+
+    def _platforms(self, settings: Settings) -> list[str]:
+        """The switches that send it to a cloud's models in place of Anthropic's."""
+        found = []
+        env = dict(settings.env)
+        if not launch.credentials(settings):
+            env = os.environ | env
+            text = launch.text_of(self._folder(settings) / "settings.json")
+            found = re.findall(rf'"({_PLATFORM})"\s*:\s*"?(?:1|true)', text)
+        on = [name for name, value in env.items() if value.lower() not in ("", "0", "false")]
+        return found + [name for name in on if re.fullmatch(_PLATFORM, name)]
+
+    def _folder(self, settings: Settings) -> Path:
+        """Its login is here, and its conversations are in "projects" within."""
+        return self.folder(settings, "CLAUDE_CONFIG_DIR", ".claude")
 
     @asynccontextmanager
     async def connect(self, settings: Settings) -> AsyncIterator[Command]:
@@ -37,6 +67,9 @@ class Claude(launch.NamedRuntime):
             "DISABLE_AUTOUPDATER": "1",
             "CLAUDE_CODE_ENABLE_TODO_TOOLS": "1",
         }
+        if not launch.policy(settings).allows_everything:
+            # Or a `cd` would last, and later lines would be judged in the wrong folder.
+            env["CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR"] = "1"
         if given := launch.credentials(settings):
             env |= {
                 # Or the user's settings could put in an endpoint or a token of their own.
@@ -47,10 +80,22 @@ class Claude(launch.NamedRuntime):
             if given.base_url:
                 env["ANTHROPIC_BASE_URL"] = launch.without_version(given.base_url)
                 env["ANTHROPIC_MODEL"] = env["ANTHROPIC_SMALL_FAST_MODEL"] = settings.model or ""
-        folder = self.folder(settings, "CLAUDE_CONFIG_DIR", ".claude")
+        folder = self._folder(settings)
         folder.mkdir(0o700, parents=True, exist_ok=True)
-        needs = self.needs(settings, write=[folder])
-        yield attrs.evolve(self.command(settings, env), needs=needs)
+        launch.private(folder / "projects")
+        # Its tokens are in the folder. This file has the account, and servers that it would run.
+        account = self.folder(settings, "CLAUDE_CONFIG_DIR", "") / ".claude.json"
+        with tempfile.TemporaryDirectory(prefix="acp-harness-") as name:
+            ours = Path(name)
+            command = self.command(settings, env)
+            hidden = dict.fromkeys([*self.keys(settings), *filter(is_provider_key, env)])
+            (ours / "env.sh").write_text("".join(f"unset {shlex.quote(n)}\n" for n in hidden))
+            env["CLAUDE_ENV_FILE"] = str(ours / "env.sh")  # Read before each command.
+            if not launch.policy(settings).allows_everything:
+                stand_ins.ripgrep(ours, _ripgrep(command, ours), settings)
+                env = stand_ins.first_on_path(ours, env) | {"USE_BUILTIN_RIPGREP": "0"}
+            needs = self.needs(settings, read=[ours, account], write=[folder])
+            yield attrs.evolve(command, env=env, needs=needs)
 
     def session_params(self, settings: Settings, params: Json) -> Json:
         policy = launch.policy(settings)
@@ -60,7 +105,9 @@ class Claude(launch.NamedRuntime):
             tools = [*_ASKING, *(["Bash"] if policy.may_run_commands else [])]
             # An `ask` rule beats any `allow`. An organisation's policy would void the managed list.
             ask = {"permissions": {"ask": [*tools, "mcp__*"]}}
-            ours = launch.merged(ours, {"settings": {"disableAllHooks": True, **ask}}) | {
+            # In a sandbox of its own, it would run commands unasked.
+            more = {"disableAllHooks": True, "sandbox": {"autoAllowBashIfSandboxed": False}}
+            ours = launch.merged(ours, {"settings": more | ask}) | {
                 "managedSettings": {"allowManagedPermissionRulesOnly": True, **ask},
                 "tools": tools + _HARMLESS,
                 "allowDangerouslySkipPermissions": False,
@@ -71,23 +118,47 @@ class Claude(launch.NamedRuntime):
             ours |= {"settingSources": ["user"], "strictMcpConfig": True}
             texts = launch.instructions(settings, "CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")
             params = launch.with_instructions(params, texts)
+        if launch.credentials(settings):
+            params = launch.without_variables(params, _OUR_SECRETS)
         options["options"] = launch.merged(settings.agent_config, ours)
         return params | {"_meta": {"claudeCode": options}}
 
     def provider(self, settings: Settings) -> str | None:
-        elsewhere = any(name.startswith("CLAUDE_CODE_USE_") for name in settings.env)
-        return None if elsewhere or launch.has_endpoint(settings) else "anthropic"
+        return None if self._platforms(settings) or launch.has_endpoint(settings) else "anthropic"
 
     def modes(self, settings: Settings) -> Sequence[str]:
         everything = launch.policy(settings).allows_everything
         return ("default", "acceptEdits", "plan", *(["auto", "bypassPermissions"] * everything))
 
     def adapter(self, settings: Settings, emit: Callable[[Json], None]) -> Adapter:
-        return _Adapter(emit)
+        return _Adapter(settings, emit, self)
 
 
-class _Adapter(Adapter):
+def _ripgrep(command: Command, ours: Path) -> str:
+    """The ripgrep on PATH, or else Claude's own program, which is one when it is called `rg`."""
+    if found := shutil.which("rg", path=command.env.get("PATH")):
+        return found
+    folders = Path(command.argv[0]).resolve().parents
+    pattern = "node_modules/@anthropic-ai/claude-agent-sdk-*/claude"
+    for program in (path for folder in folders for path in sorted(folder.glob(pattern))):
+        (ours / "rg").symlink_to(program)
+        return str(ours / "rg")
+    raise AgentUnavailable(
+        f"no ripgrep was found on PATH or beside {command.argv[0]}, and Claude's searches need "
+        "one to leave out secrets: install ripgrep"
+    )
+
+
+class _Adapter(launch.NamedAdapter):
     _held: Json | None = None  # Text that is Claude's own if the turn now fails.
+    _id = ""
+
+    def opened(self, result: Json) -> None:
+        self._id = result.get("sessionId", "")
+
+    async def set_up(self, session: AgentSession, params: Json) -> None:
+        await super().set_up(session, params)
+        self._id = self._id or params.get("sessionId", "")
 
     def prompt(self, blocks: list[Json]) -> list[Json]:
         refuse_binary(blocks, "claude", but="application/pdf")
@@ -104,10 +175,38 @@ class _Adapter(Adapter):
             return self.emit(notice(f"retrying the model after a failure ({cause})"))
         if "content" in update:
             self._release()
+        if dig(update, "_meta", "claudeCode", "toolName") == "NotebookEdit" and "kind" in update:
+            update["kind"] = "edit"
+        if _calls_an_old_file_new(update):
+            del update["content"]  # The true diff follows, with the request or the result.
         if _FAILURE.match(said(update)):
             self._held = update
         else:
             self.emit(update)
+
+    async def permission(
+        self, request: PermissionRequest, params: Json
+    ) -> PermissionRequest | None:
+        if request.name == "NotebookEdit":
+            return with_kind(request, "edit")
+        if request.kind in READING and request.paths and all(map(self._is_saved, request.paths)):
+            return None
+        if request.name == "Write" and request.diffs:
+            old = await changes.old_text(self.settings, request, request.diffs[0].path)
+            diff = attrs.evolve(request.diffs[0], old_text=old)
+            if old is not None:
+                self.emit(changes.showing(request.tool_call_id, diff))
+            return attrs.evolve(request, diffs=(diff,))
+        return request
+
+    def _is_saved(self, path: str) -> bool:
+        """Whether this holds a long result of this session, or the output of a background job."""
+        if not path.startswith("/") or "\0" in path or ".." in path.split("/"):
+            return False
+        return Path(os.path.realpath(path)).parts[-3:-1] in [
+            (self._id, "tool-results"),
+            (self._id, "tasks"),
+        ]
 
     def answer(self, reply: Json | HarnessError) -> Json | HarnessError:
         if isinstance(reply, dict):
@@ -120,3 +219,10 @@ class _Adapter(Adapter):
         if held := self._held:
             self._held = None
             self.emit(held)
+
+
+def _calls_an_old_file_new(update: Json) -> bool:
+    """Before a `Write` has run, Claude shows the file as new without looking."""
+    about, diff = dig(update, "_meta", "claudeCode") or {}, dig(update, "content", 0) or {}
+    is_guess = about.get("toolName") == "Write" and "toolResponse" not in about
+    return is_guess and diff.get("type") == "diff" and os.path.exists(diff["path"])

@@ -1,8 +1,9 @@
 """goose (npm `@aaif/goose-acp`, or its own installer)."""
 
 import json
+import os
 import re
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -10,16 +11,21 @@ from urllib.parse import urlsplit
 import attrs
 
 from .._host.calls import as_mcp_call, server_names, with_kind
+from .._host.environment import environment, is_provider_key
 from .._transport.child import Command
 from .._util.aliases import Json
 from .._values.errors import AgentError, AgentUnavailable, AuthRequired, HarnessError
+from .._values.events import Diff
 from .._values.policy import PermissionRequest, plain_words
 from .._values.settings import Settings
-from . import launch, logins
+from . import changes, goose_servers, launch, logins
 from .base import Adapter, AgentSession
 from .updates import dig, notice, plan, refuse_binary, said
 
-_KINDS = {"read": "read", "tree": "search", "write": "edit", "edit": "edit", "shell": "execute"}
+_KINDS = {"read": "read", "read_image": "read", "tree": "search", "shell": "execute"}
+_KINDS |= {"write": "edit", "edit": "edit"}
+_AGENT_PROVIDER = re.compile(r".*[-_]acp|claude-code|codex|cursor-agent|gemini-cli", re.IGNORECASE)
+_PROVIDER_LINE = re.compile(r"""(?m)^["']?(?:GOOSE_PROVIDER|active_provider)\W+([\w-]+)""")
 # Among its other extensions is a subagent that never asks.
 _EXTENSIONS = [{"type": "builtin", "name": "developer"}, {"type": "platform", "name": "todo"}]
 _SESSION = "_goose/unstable/session"
@@ -35,6 +41,7 @@ _SEARCHES = {"rg": "cFilnNSuvw", "grep": "cEFhHiIlnorvw", "ls": "1ahlR", "cat": 
 class Goose(launch.NamedRuntime):
     id = program = "goose"
     package = "@aaif/goose-acp"
+    least_version = tested_version = "1.50.0"
     folder_variables = ("GOOSE_PATH_ROOT", "GOOSE_DISABLE_KEYRING")
     login_variables = ("GOOSE_PROVIDER", "GOOSE_MODEL", "DBUS_SESSION_BUS_ADDRESS")
     delivers_system_prompt = True
@@ -42,7 +49,18 @@ class Goose(launch.NamedRuntime):
     message_ids_are_unique = False
 
     def logins(self, settings: Settings) -> Sequence[logins.Login]:
-        return logins.COMMON
+        return [*logins.COMMON, *logins.clouds(" ".join(self._providers(settings)))]
+
+    def _providers(self, settings: Settings) -> list[str]:
+        """The provider that a new conversation starts with, and any other that it is given."""
+        config = {name.upper(): value for name, value in settings.agent_config.items()}
+        given = settings.provider
+        if given and (given.base_url or given.api_key):
+            return ["openai" if given.base_url else str(given.id)]
+        first = (os.environ | dict(settings.env) | config).get("GOOSE_PROVIDER")
+        text = launch.text_of(self._folder(settings, "config") / "config.yaml")
+        names = [str(first)] if first else _PROVIDER_LINE.findall(text)
+        return names + ([given.id] if given and given.id else [])
 
     def check(self, settings: Settings) -> None:
         super().check(settings)
@@ -72,17 +90,28 @@ class Goose(launch.NamedRuntime):
         elif given and given.id and given.api_key:
             env |= {"GOOSE_PROVIDER": given.id, f"{given.id.upper()}_API_KEY": given.api_key}
             env |= {"GOOSE_MODEL": settings.model} if settings.model else {}
+        hidden = (
+            [name for name in env if is_provider_key(name)] if launch.credentials(settings) else []
+        )
+        env |= goose_servers.variables(settings, hidden)
         command = self.command(settings, env | {"GOOSE_MODE": "approve"}, "acp")
-        folders = [self._folder(settings, kind) for kind in ("config", "data", "state")]
-        for folder in folders:
-            folder.mkdir(0o700, parents=True, exist_ok=True)
-        yield attrs.evolve(command, needs=self.needs(settings, write=folders))
+        own = [launch.private(self._folder(settings, kind)) for kind in ("data", "state")]
+        database = self._database(settings)
+        database.parent.mkdir(exist_ok=True)
+        database.touch(0o600)
+        database.chmod(0o600)
+        config = self._folder(settings, "config")
+        config.mkdir(parents=True, exist_ok=True)
+        yield attrs.evolve(command, needs=self.needs(settings, write=[config, *own]))
 
     def _folder(self, settings: Settings, kind: str) -> Path:
         """Its login is in "config", and its conversations are in "data"."""
-        if root := self.environment(settings).get("GOOSE_PATH_ROOT"):
+        if root := environment(settings, self.folder_variables).get("GOOSE_PATH_ROOT"):
             return Path(root, kind)
         return self.xdg_folder(settings, kind)
+
+    def _database(self, settings: Settings) -> Path:
+        return self._folder(settings, "data") / "sessions/sessions.db"
 
     def client_capabilities(self, settings: Settings) -> Json:
         # A tool that the user always allows is not asked about, but it still has to come here.
@@ -90,12 +119,11 @@ class Goose(launch.NamedRuntime):
         return {"fs": {"readTextFile": True, "writeTextFile": True}, "terminal": True}
 
     def before_open(self, settings: Settings, version: str) -> None:
+        super().before_open(settings, version)
+        _refuse_agents(settings, self._providers(settings))
         if not settings.trust_workspace:
             self.refuse_workspace_code(settings.workspace.glob(".agents/plugins/*"))
-        config = self.folder(settings, "XDG_CONFIG_HOME", ".config") / "goose"
-        if self.environment(settings).get("GOOSE_PATH_ROOT"):
-            config = self.folder(settings, "GOOSE_PATH_ROOT", "") / "config"
-        path = config / "permission.yaml"
+        path = self._folder(settings, "config") / "permission.yaml"
         if not self.modes(settings) or not path.is_file():
             return
         # These would neither ask nor come here.
@@ -109,11 +137,15 @@ class Goose(launch.NamedRuntime):
                 )
 
     def session_params(self, settings: Settings, params: Json) -> Json:
-        # This list replaces `mcpServers` in session/new, and takes no server with variables.
-        plain = [
-            {"type": "mcp", "server": each} for each in params["mcpServers"] if not each.get("env")
-        ]
-        return params | {"_meta": {"enabledExtensions": [*_EXTENSIONS, *plain]}}
+        # Only session/new reads this list. `set_up` gives it to a stored conversation.
+        servers = [goose_servers.extension(settings, each) for each in params["mcpServers"]]
+        return params | {"mcpServers": [], "_meta": {"enabledExtensions": [*_EXTENSIONS, *servers]}}
+
+    def match_option(
+        self, settings: Settings, option: str, requested: str, offered: Mapping[str, str]
+    ) -> str | None:
+        value = super().match_option(settings, option, requested, offered)
+        return None if option == "provider" and _is_unheld_agent(settings, value or "") else value
 
     def explain(self, error: AgentError) -> AgentError:
         if not isinstance(error.data, str):
@@ -127,30 +159,55 @@ class Goose(launch.NamedRuntime):
         return () if launch.policy(settings).allows_everything else ("approve", "chat")
 
     def adapter(self, settings: Settings, emit: Callable[[Json], None]) -> Adapter:
-        return _Adapter(settings, emit)
+        return _Adapter(settings, emit, self, self._providers(settings))
+
+
+def _is_unheld_agent(settings: Settings, provider: str) -> bool:
+    """Such a provider runs tools and the workspace's hooks by itself, where no policy reaches."""
+    trusted = launch.policy(settings).allows_everything and settings.trust_workspace
+    return not trusted and bool(_AGENT_PROVIDER.fullmatch(provider))
+
+
+def _refuse_agents(settings: Settings, providers: Iterable[str]) -> None:
+    for provider in providers:
+        if _is_unheld_agent(settings, provider):
+            raise AgentUnavailable(
+                f"goose's provider {provider} is an agent itself, which no policy holds: run that "
+                "agent directly, name another as GOOSE_PROVIDER in `env`, or set "
+                "permissions='allow-all' and trust_workspace=True"
+            )
 
 
 class _Adapter(launch.NamedAdapter):
-    def __init__(self, settings: Settings, emit: Callable[[Json], None]) -> None:
-        super().__init__(settings, emit)
+    def __init__(
+        self, settings: Settings, emit: Callable[[Json], None], runtime: Goose, providers: list[str]
+    ) -> None:
+        super().__init__(settings, emit, runtime)
+        self._providers = providers
+        self._opened: Json = {}
         self._plans: set[str] = set()
+        self._old_texts: dict[str, str | None] = {}
         self._failure = ""
 
     def opened(self, result: Json) -> None:
-        for each in dig(result, "_meta", "extensionResults") or ():
-            if not each.get("success"):
-                self.emit(notice(f"MCP server {each.get('name')} failed: {each.get('error')}"))
+        self._opened = result
 
     async def set_up(self, session: AgentSession, params: Json) -> None:
+        await super().set_up(session, params)
+        results = dig(self._opened, "_meta", "extensionResults") or ()
+        failed = {each.get("name"): each.get("error") for each in results if not each["success"]}
+        options = self._opened.get("configOptions") or ()
+        provider = next((each["currentValue"] for each in options if each["id"] == "provider"), "")
         if "sessionId" in params:
-            # A stored conversation brings back the extensions that it had.
-            wanted = [each["name"] for each in (*_EXTENSIONS, *params["mcpServers"])]
-            for each in (await session.request(f"{_SESSION}/extensions/list", {}))["extensions"]:
-                if each["extension"].get("server", each["extension"])["name"] not in wanted:
-                    key = {"extensionKey": each["extensionKey"]}
-                    await session.request(f"{_SESSION}/extensions/remove", key)
-        elif rest := [each for each in params["mcpServers"] if each.get("env")]:
-            self.opened(await session.request("session/load", params | {"mcpServers": rest}))
+            # A stored conversation brings back the provider and the extensions that it had.
+            if provider not in self._providers:
+                default = {"configId": "provider", "value": "goose"}
+                await session.request("session/set_config_option", default)
+            failed = await _extend(session, params["_meta"]["enabledExtensions"], failed)
+        else:
+            _refuse_agents(self.settings, [provider])  # From config that we do not read.
+        for name, error in failed.items():
+            self.emit(notice(f"MCP server {name} failed: {error}"))
         if text := self.settings.system_prompt:
             addition = {"mode": "append", "key": "acp-harness", "text": text}
             await session.request(f"{_SESSION}/system-prompt/set", addition)
@@ -158,6 +215,7 @@ class _Adapter(launch.NamedAdapter):
     def prompt(self, blocks: list[Json]) -> list[Json]:
         refuse_binary(blocks, "goose")
         self._plans.clear()
+        self._old_texts.clear()
         self._failure = ""
         blocks = super().prompt(blocks)
         return [_link_as_text(b) if b["type"] == "resource_link" else b for b in blocks]
@@ -180,6 +238,9 @@ class _Adapter(launch.NamedAdapter):
             self._plans.discard(update["toolCallId"])  # Some endpoints give every call the same id.
             self.emit(update | {"name": name, "kind": _KINDS.get(name, "other")})
         elif update.get("toolCallId") not in self._plans:
+            if dig(update, "content", 0, "type") == "diff":
+                old = self._old_texts.pop(update["toolCallId"], None)
+                update["content"][0]["oldText"] = update["content"][0].get("oldText") or old
             self.emit(update)
 
     async def permission(
@@ -190,12 +251,58 @@ class _Adapter(launch.NamedAdapter):
         if not (kind := _KINDS.get(request.name or "") if params else request.kind):
             return as_mcp_call(self.settings, request, lambda server: f"{server.lower()}__")
         request = with_kind(request, kind)
+        if request.name == "read_image":
+            return _with_source(request)
+        if kind == "edit":
+            return await self._with_diff(request)
         if (paths := _searched(request.command or "")) is not None:
             return attrs.evolve(request, kind="search", paths=paths)
         return request
 
+    async def _with_diff(self, request: PermissionRequest) -> PermissionRequest:
+        path, new, before, after = (
+            dig(request.input, key) for key in ("path", "content", "before", "after")
+        )
+        if not isinstance(path, str):
+            return request
+        old = await changes.old_text(self.settings, request, path)
+        if request.name == "edit" and isinstance(before, str) and isinstance(after, str):
+            old, new = (old, old.replace(before, after, 1)) if old else (before, after)
+        if not isinstance(new, str):
+            return request
+        self._old_texts[request.tool_call_id] = old
+        return attrs.evolve(request, diffs=(Diff(str(self.settings.workspace / path), old, new),))
+
     def answer(self, reply: Json | HarnessError) -> Json | HarnessError:
         return AgentError(self._failure) if self._failure and isinstance(reply, dict) else reply
+
+
+async def _extend(session: AgentSession, wanted: list[Json], failed: Json) -> Json:
+    """Leave a session with these extensions alone. Returns the errors of those that fail."""
+    missing = {each.get("server", each)["name"]: each for each in wanted}
+    for stored in (await session.request(f"{_SESSION}/extensions/list", {}))["extensions"]:
+        server = stored["extension"].get("server")
+        name = (server or stored["extension"])["name"]
+        if name in missing and name not in failed and server == missing[name].get("server"):
+            del missing[name]
+        else:
+            key = {"extensionKey": stored["extensionKey"]}
+            await session.request(f"{_SESSION}/extensions/remove", key)
+    errors = {}
+    for name, extension in missing.items():
+        try:
+            await session.request(f"{_SESSION}/extensions/add", {"extension": extension})
+        except AgentError as error:
+            errors[name] = error.data or error
+    return errors
+
+
+def _with_source(request: PermissionRequest) -> PermissionRequest:
+    source = str(dig(request.input, "source")).strip()
+    if re.match(r"[a-z][a-z\d+.-]*:", re.sub(r"[\0- ]", "", source), re.IGNORECASE):
+        is_web = source.lower().startswith(("http://", "https://"))
+        return attrs.evolve(request, kind="fetch" if is_web else "read", paths=())
+    return attrs.evolve(request, paths=(source, str(dig(request.input, "source"))))
 
 
 def _link_as_text(link: Json) -> Json:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import attrs
 
-from .._host.environment import environment
+from .._host.environment import environment, is_provider_key
 from .._transport.child import Command
 from .._util.aliases import Json
 from .._values.errors import AgentUnavailable, UnsupportedOperation
@@ -65,8 +65,17 @@ class NamedRuntime(Runtime):
         return super().match_option(settings, option, requested, offered)
 
     def environment(self, settings: Settings) -> dict[str, str]:
-        names = (*self.login_variables, *inherited(self.logins(settings)))
-        return environment(settings, self.folder_variables + names * (not credentials(settings)))
+        return environment(settings, (*self.folder_variables, *self._login_names(settings)))
+
+    def _login_names(self, settings: Settings) -> list[str]:
+        if credentials(settings):
+            return []
+        return [*self.login_variables, *inherited(self.logins(settings))]
+
+    def keys(self, settings: Settings) -> list[str]:
+        """The variables of `environment` that the agent's commands must not have."""
+        of_login = set(self._login_names(settings)) - set(settings.env)
+        return [n for n in self.environment(settings) if n in of_login or is_provider_key(n)]
 
     def needs(
         self, settings: Settings, *, read: Iterable[Path] = (), write: Iterable[Path] = ()
@@ -92,7 +101,7 @@ class NamedRuntime(Runtime):
 
     def folder(self, settings: Settings, variable: str, in_home: str) -> Path:
         """The folder that a variable names for the agent, or else its usual place."""
-        env = self.environment(settings)
+        env = environment(settings, self.folder_variables)
         return Path(env.get(variable) or Path(env.get("HOME") or Path.home(), in_home))
 
     def xdg_folder(self, settings: Settings, kind: str) -> Path:
@@ -149,6 +158,31 @@ class NamedAdapter(Adapter):
             link for link in links if not Path(os.path.realpath(link)).is_relative_to(workspace)
         ]
         return attrs.evolve(request, paths=(*request.paths, *outside))
+
+
+def private(folder: Path) -> Path:
+    """Make a folder its owner's alone, since agents store conversations for all to read."""
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    if (status := folder.stat()).st_mode & 0o077 and status.st_uid == os.getuid():
+        folder.chmod(0o700)
+    return folder
+
+
+def text_of(path: Path) -> str:
+    """A config file's text, or "" if there is none."""
+    return path.read_text("utf-8-sig", errors="replace") if os.path.isfile(path) else ""
+
+
+def without_variables(params: Json, names: Iterable[str]) -> Json:
+    """A session's parameters, in which no MCP server inherits these variables from the agent."""
+    blank = {name: {"name": name, "value": ""} for name in names}
+    servers = [
+        each | {"env": [*(blank | {pair["name"]: pair for pair in each["env"]}).values()]}
+        if "command" in each
+        else each
+        for each in params["mcpServers"]
+    ]
+    return params | {"mcpServers": servers}
 
 
 def credentials(settings: Settings) -> Provider | None:

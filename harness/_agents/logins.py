@@ -2,6 +2,7 @@
 
 import fnmatch
 import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -48,6 +49,12 @@ VERTEX = Login(
     files=("GOOGLE_APPLICATION_CREDENTIALS", "CLOUDSDK_CONFIG"),
     in_home=(".config/gcloud",),
 )
+
+
+def clouds(setup: str) -> list[Login]:
+    """Those of `AWS` and `VERTEX` that an agent's choice of provider, or its config, names."""
+    words = {AWS: "bedrock|sagemaker|anthropic_aws|mantle", VERTEX: "vertex|google_cloud"}
+    return [login for login, word in words.items() if re.search(word, setup, re.IGNORECASE)]
 
 
 def inherited(logins: Iterable[Login]) -> list[str]:

@@ -1,8 +1,8 @@
 """OpenCode 1 (npm `opencode-ai`) and 2 (npm `@opencode/cli`)."""
 
 import json
+import os
 import re
-import shlex
 import shutil
 import tempfile
 from collections import defaultdict
@@ -18,10 +18,13 @@ from .._transport.child import Command
 from .._util.aliases import Json
 from .._values.errors import AgentError, AuthRequired, HarnessError
 from .._values.policy import READING, PermissionRequest
+from .._values.sandbox import Sandbox
 from .._values.settings import Settings
-from . import launch, logins
+from . import launch, logins, stand_ins
+from . import opencode_scripts as scripts
 from .base import Adapter, AgentSession
 from .updates import dig, plan, refuse_binary
+from .versions import Releases, numbers
 
 # A config file can loosen the built-in agents, so the modes are agents that no file knows of.
 _MODES = {"build": "acp-harness-build", "plan": "acp-harness-plan"}
@@ -39,40 +42,19 @@ _PLUGIN_KEY = re.compile(rb'"plugins?"|\\u00[67]|\{(env|file):[^"]{0,4096}"\s*[:
 _MCP_SETTLE_SECONDS = 1.0
 _INPUT_SECONDS = 5.0
 _MOST_LISTED = 100
-
-# OpenCode asks only about a line in which it finds a command other than `cd`, so `cd . > FILE`
-# would run unasked. This shell refuses the lines that could do something without one.
-_SHELL = r"""#!/bin/sh
-for line; do :; done
-first=${line%%[!A-Za-z0-9_./-]*}
-case ${line#"$first"} in " "*) ;; *) first= ;; esac
-case $line in *[\<\>\$\`\[]* | *"(("*)
-    case $first in "" | cd | chdir | pushd | popd | *-location | \
-        if | for | while | until | case | select | function | time | coproc | \
-        export | declare | typeset | readonly | local | unset | unsetenv)
-        echo "Refused: start the line with a program, and use workdir in place of cd." >&2
-        exit 126
-    esac
-esac
-exec SHELL "$@"
-"""
-
-# Version 2 calls MCP tools from a script, and then asks about the script and not about the tool.
-_DIRECT_MCP_PLUGIN = """export default {
-  id: "acp-harness",
-  server: async () => ({}),
-  async setup(context) {
-    await context.mcp.transform((servers) => {
-      for (const [, server] of servers.list()) server.codemode = false
-    })
-  },
-}
-"""
+_PATCHED = re.compile(r"(?m)^\s*\*\*\* (?:(?:Add|Update|Delete) File|Move to):(.*)")
+_SAVED = re.compile(r"(?i)full output saved to:? (/[^\n\0]*?/(?:tool|sh)_\w+(?:\.out)?)\]?$", re.M)
+_ENDS = 4096  # Of a result, where it says so.
+_VERSION_2 = Releases("@opencode/cli", least="2.2.5", tested="2.2.5")
+_SHARED = (".claude/CLAUDE.md", ".claude/skills", ".agents/skills", ".opencode")
+_OUR_SECRETS = ("OPENCODE_CONFIG_CONTENT",)
 
 
 class OpenCode(launch.NamedRuntime):
     id = program = "opencode"
     package = "opencode-ai"
+    least_version = "1.19.5"
+    tested_version = "1.19.5"
     folder_variables = ("OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR")
     login_variables = ("OPENCODE_API_KEY",)
     delivers_system_prompt = True
@@ -80,7 +62,14 @@ class OpenCode(launch.NamedRuntime):
     models_name_their_provider = True
 
     def logins(self, settings: Settings) -> Sequence[logins.Login]:
-        return logins.COMMON
+        folder = self.xdg_folder(settings, "config")
+        files = [*folder.glob("*.json*"), self.folder(settings, "OPENCODE_CONFIG", "")]
+        files += self.folder(settings, "OPENCODE_CONFIG_DIR", str(folder)).glob("*.json*")
+        chosen = (settings.provider, settings.model, settings.agent_config)
+        return [*logins.COMMON, *logins.clouds(f"{chosen}{[*map(launch.text_of, files)]}")]
+
+    def releases(self, version: str) -> Releases:
+        return _VERSION_2 if numbers(version) >= (2,) else super().releases(version)
 
     def check(self, settings: Settings) -> None:
         super().check(settings)
@@ -94,20 +83,78 @@ class OpenCode(launch.NamedRuntime):
             env["OPENCODE_AUTH_CONTENT"] = "{}"
         if not settings.trust_workspace:
             env["OPENCODE_DISABLE_PROJECT_CONFIG"] = "1"
-        with tempfile.TemporaryDirectory(prefix="acp-harness-") as folder:
-            config = launch.merged(_config(settings, Path(folder)), _provider(settings))
+        with tempfile.TemporaryDirectory(prefix="acp-harness-") as name:
+            folder = Path(name)
+            config = launch.merged(self._config(settings, folder), _provider(settings))
             # OpenCode expands these two in the config's text, before it parses it.
             text = re.sub(r"\{(?=env:|file:)", r"\\u007b", json.dumps(config))
             command = self.command(settings, env | {"OPENCODE_CONFIG_CONTENT": text}, "acp")
-            # Outside the workspace, so that nothing in it loads before `before_open` has looked.
-            own = [self.xdg_folder(settings, each) for each in ("config", "data", "state", "cache")]
-            for each in own:
-                each.mkdir(0o700, parents=True, exist_ok=True)
-            named = [Path(env[name]) for name in self.folder_variables if env.get(name)]
-            needs = self.needs(settings, read=[Path(folder), *named], write=own)
-            yield attrs.evolve(command, cwd=Path(folder), needs=needs)
+            yield attrs.evolve(
+                command,
+                env=stand_ins.first_on_path(folder, command.env),
+                cwd=folder,  # So that nothing in the workspace loads before `before_open`.
+                needs=self._needs(settings, folder),
+            )
+
+    def _store(self, settings: Settings) -> Path:
+        """The folder of its conversations. Its login is there too."""
+        return self.xdg_folder(settings, "data")
+
+    def _needs(self, settings: Settings, folder: Path) -> Sandbox:
+        env = self.environment(settings)
+        config, state, cache = (self.xdg_folder(settings, k) for k in ("config", "state", "cache"))
+        for each in (config, state, cache):
+            each.mkdir(parents=True, exist_ok=True)
+        named = [Path(env[name]) for name in self.folder_variables if env.get(name)]
+        shared = [self.folder(settings, "HOME", "") / name for name in _SHARED]
+        return self.needs(
+            settings,
+            read=[folder, config, *named, *shared],
+            write=[launch.private(self._store(settings)), state, cache],
+        )
+
+    def _config(self, settings: Settings, folder: Path) -> Json:
+        policy, path = launch.policy(settings), self.environment(settings).get("PATH", os.defpath)
+        asking = not policy.allows_everything
+        config = {"autoupdate": False, "share": "disabled", **settings.agent_config}
+        config = launch.merged(config, {"experimental": {"continue_loop_on_deny": True}})
+        rules = _rules(settings)
+        if asking:
+            config["snapshot"] = False  # It would copy the workspace's secrets to its store.
+            if git := shutil.which("git", path=path):
+                scripts.git(folder, git, settings)
+            downloads = self.xdg_folder(settings, "cache") / "bin"
+            if rg := shutil.which("rg", path=f"{path}{os.pathsep}{downloads}"):
+                stand_ins.ripgrep(folder, rg, settings)
+            else:  # The one that its first `glob` downloads would show this process everything.
+                rules["grep"] = "deny"
+        shell = shutil.which(str(config.get("shell", "bash")), path=path) or "/bin/sh"
+        hidden = (*_OUR_SECRETS, *self.keys(settings))
+        config["shell"] = scripts.shell(folder, shell, hidden, asked=asking)
+        config["plugins"] = [*config.get("plugins", ()), scripts.plugin(folder, asking=asking)]
+        files = list(config.get("instructions", ()))
+        if not settings.trust_workspace:
+            config |= {"formatter": False, "lsp": False}  # Both run the project's own programs.
+            files += launch.instruction_files(settings, "AGENTS.md", "CLAUDE.md")
+        if settings.system_prompt:
+            files.append(folder / "system-prompt.md")
+            files[-1].write_bytes(settings.system_prompt.encode())
+        planning = rules | {"edit": "deny", "bash": "deny"}
+        agents = {
+            _MODES["build"]: {"mode": "primary", "permission": rules},
+            _MODES["plan"]: {"mode": "primary", "permission": planning},
+        }
+        return config | {
+            "instructions": list(map(str, files)),
+            "default_agent": _MODES["build"],
+            "agent": {**config.get("agent", {}), **agents},
+        }
+
+    def session_params(self, settings: Settings, params: Json) -> Json:
+        return launch.without_variables(params, _OUR_SECRETS)
 
     def before_open(self, settings: Settings, version: str) -> None:
+        super().before_open(settings, version)
         if version.startswith("1."):
             self.refuse_questions(settings)
         if not settings.trust_workspace and not re.match(r"[2-9]\.", version):
@@ -147,42 +194,19 @@ class OpenCode(launch.NamedRuntime):
         return super().match_option(settings, option, requested, offered)
 
     def adapter(self, settings: Settings, emit: Callable[[Json], None]) -> Adapter:
-        return _Adapter(settings, emit)
+        return _Adapter(settings, emit, self, self._store(settings))
 
 
-def _config(settings: Settings, folder: Path) -> Json:
+def _rules(settings: Settings) -> dict[str, str]:
+    """The last rule that matches wins."""
     policy = launch.policy(settings)
-    # The last rule that matches wins. An approved subagent would go by rules of its own.
     rules = {"*": "ask", "todowrite": "allow", "execute": "deny", "skill": "allow"}
     rules |= {"question": "allow" if settings.on_question else "deny"}
-    rules |= {"task": "ask" if policy.allows_everything else "deny"}
     rules |= {"bash": "ask" if policy.may_run_commands else "deny"}
-    config = {"autoupdate": False, "share": "disabled", **settings.agent_config}
-    files = list(config.get("instructions", ()))
-    if not settings.trust_workspace:
-        config |= {"formatter": False, "lsp": False}  # Both run the project's own programs.
-        files += launch.instruction_files(settings, "AGENTS.md", "CLAUDE.md")
-    if settings.system_prompt:
-        files.append(folder / "system-prompt.md")
-        files[-1].write_bytes(settings.system_prompt.encode())
-    if policy.may_run_commands and not policy.allows_everything:
-        shell = folder / "sh"
-        shell.write_text(_SHELL.replace("SHELL", shlex.quote(shutil.which("bash") or "/bin/sh")))
-        shell.chmod(0o700)
-        config["shell"] = str(shell)
-    if settings.mcp_servers or settings.tools:
-        (folder / "plugin").mkdir()
-        (folder / "plugin/index.js").write_text(_DIRECT_MCP_PLUGIN)
-        config["plugins"] = [*config.get("plugins", ()), str(folder / "plugin")]
-    agents = {
-        _MODES["build"]: {"mode": "primary", "permission": rules},
-        _MODES["plan"]: {"mode": "primary", "permission": rules | {"edit": "deny", "bash": "deny"}},
-    }
-    return config | {
-        "instructions": list(map(str, files)),
-        "default_agent": _MODES["build"],
-        "agent": {**config.get("agent", {}), **agents},
-    }
+    if not policy.allows_everything:
+        # A subagent goes by rules of its own, and the others move the session without asking.
+        rules |= {"task": "deny", "opencode_*": "deny"}
+    return rules
 
 
 def _provider(settings: Settings) -> Json:
@@ -216,15 +240,22 @@ def _plugins(settings: Settings) -> list[Path]:
 
 
 class _Adapter(launch.NamedAdapter):
-    def __init__(self, settings: Settings, emit: Callable[[Json], None]) -> None:
-        super().__init__(settings, emit)
+    def __init__(
+        self, settings: Settings, emit: Callable[[Json], None], runtime: OpenCode, store: Path
+    ) -> None:
+        super().__init__(settings, emit, runtime)
+        self._store = os.path.realpath(store)
+        self._is_version_1 = False
+        self._saved: set[str] = set()  # The files that hold this session's long results.
         self._plans: set[str] = set()
         self._inputs: dict[str, Json] = {}
         self._started: defaultdict[str, trio.Event] = defaultdict(trio.Event)
 
     async def set_up(self, session: AgentSession, params: Json) -> None:
+        await super().set_up(session, params)
+        self._is_version_1 = session.version.startswith("1.")
         # Version 2 offers a server's tools a moment after it answers, and sends no sign of it.
-        if params["mcpServers"] and not session.version.startswith("1."):
+        if params["mcpServers"] and not self._is_version_1:
             await trio.sleep(_MCP_SETTLE_SECONDS)
 
     def prompt(self, blocks: list[Json]) -> list[Json]:
@@ -246,11 +277,26 @@ class _Adapter(launch.NamedAdapter):
             self._started[update["toolCallId"]].set()
         elif update.get("status") in ("completed", "failed"):
             self._inputs.pop(update["toolCallId"], None)
+            self._note_saved(update)
         if update.get("toolCallId") not in self._plans:
             self.emit(update)
         elif update.get("status") == "completed":
             todos = dig(update, "rawOutput", "metadata", "todos")
             self.emit(plan(todos or dig(update, "rawInput", "todos") or ()))
+
+    def _note_saved(self, update: Json) -> None:
+        for item in update.get("content") or ():
+            text = str(dig(item, "content", "text"))
+            for path in map(os.path.realpath, _SAVED.findall(f"{text[:_ENDS]}\n{text[-_ENDS:]}")):
+                if re.fullmatch(f"{re.escape(self._store)}/(tool-output|shell/\\w+)/[\\w.]+", path):
+                    self._saved.add(path)
+
+    def _reads_back(self, request: PermissionRequest) -> bool:
+        """Whether it reads a saved result. Version 1 would search the whole of its folder."""
+        path = dig(request.input, "filePath" if self._is_version_1 else "path")
+        tools = ("read",) if self._is_version_1 else ("read", "grep")
+        is_absolute = isinstance(path, str) and path.startswith("/") and "\0" not in path
+        return request.name in tools and is_absolute and os.path.realpath(path) in self._saved
 
     async def permission(
         self, request: PermissionRequest, params: Json
@@ -264,6 +310,13 @@ class _Adapter(launch.NamedAdapter):
             with trio.move_on_after(_INPUT_SECONDS):
                 await self._started[request.tool_call_id].wait()
         request = attrs.evolve(request, input=self._inputs.get(request.tool_call_id, request.input))
+        if isinstance(patch := dig(request.input, "patchText"), str):  # A move names two.
+            paths = (*request.paths, *map(str.strip, _PATCHED.findall(patch)))
+            request = attrs.evolve(request, paths=paths)
+        if self._reads_back(request):
+            return None
+        if isinstance(folder := dig(request.input, "workdir"), str):
+            request = attrs.evolve(request, cwd=folder)
         if kind == "read":
             names = ("AGENTS.md", "CLAUDE.md", "CONTEXT.md")
             return self.with_linked_instructions(with_kind(request, kind), *names)

@@ -1,6 +1,7 @@
 """The environment of an agent, and of the commands that we run for it."""
 
 import os
+import re
 from collections.abc import Iterable
 
 from .._values.settings import Settings
@@ -12,7 +13,23 @@ INHERITED = (
 )
 """The only variables that every agent inherits from the host."""
 
+_PROVIDER_KEY = re.compile(
+    r"(ANTHROPIC|OPENAI|OPENROUTER|GEMINI|GOOGLE|CODEX|OPENCODE|CLAUDE_CODE|AZURE_OPENAI|GROQ|XAI"
+    r"|MISTRAL|DEEPSEEK|CEREBRAS|TOGETHER|FIREWORKS|MOONSHOT|LITELLM)"
+    r"_(\w+_)?(API_KEY|ADMIN_KEY|O?AUTH_TOKEN|CUSTOM_HEADERS)|AWS_BEARER_TOKEN_BEDROCK"
+)
+
 
 def environment(settings: Settings, also_inherited: Iterable[str] = ()) -> dict[str, str]:
     names = (*INHERITED, *also_inherited)
     return {name: os.environ[name] for name in names if name in os.environ} | dict(settings.env)
+
+
+def is_provider_key(name: str) -> bool:
+    """Whether a variable opens a model, which is the agent's business and not its commands'."""
+    return bool(_PROVIDER_KEY.fullmatch(name))
+
+
+def command_environment(settings: Settings) -> dict[str, str]:
+    env = environment(settings)
+    return {name: value for name, value in env.items() if not is_provider_key(name)}
