@@ -73,6 +73,13 @@ class Adapter:
         """
         return request
 
+    async def refused(self, request: PermissionRequest) -> str | None:
+        """A request was refused, and has yet to be answered: the time to tell the model why.
+
+        Returns the message of an error to answer with, or None for the agent's option to reject.
+        """
+        return None
+
     def answer(self, reply: Json | HarnessError) -> Json | HarnessError:
         """The prompt was answered. Returns the result or error that ends the turn."""
         return reply

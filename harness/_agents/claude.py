@@ -199,6 +199,9 @@ class _Adapter(launch.NamedAdapter):
             return attrs.evolve(request, diffs=(diff,))
         return request
 
+    async def refused(self, request: PermissionRequest) -> str:
+        return launch.refusal(request)  # Its model is shown an error, but no word of a rejection.
+
     def _is_saved(self, path: str) -> bool:
         """Whether this holds a long result of this session, or the output of a background job."""
         if not path.startswith("/") or "\0" in path or ".." in path.split("/"):

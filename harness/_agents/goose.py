@@ -3,8 +3,9 @@
 import json
 import os
 import re
+import tempfile
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -29,6 +30,9 @@ _PROVIDER_LINE = re.compile(r"""(?m)^["']?(?:GOOSE_PROVIDER|active_provider)\W+(
 # Among its other extensions is a subagent that never asks.
 _EXTENSIONS = [{"type": "builtin", "name": "developer"}, {"type": "platform", "name": "todo"}]
 _SESSION = "_goose/unstable/session"
+_SAVED = re.compile(
+    r"The response returned from the tool call was larger [^/]*(/.*/goose_mcp_response_\w+\.txt)"
+)
 _TODO = "todo__todo_write"
 _TODO_LINE = re.compile(r"^\s*[-*] \[(.)\] +(.+)", re.MULTILINE)
 _FAILURE = re.compile(
@@ -49,16 +53,16 @@ class Goose(launch.NamedRuntime):
     message_ids_are_unique = False
 
     def logins(self, settings: Settings) -> Sequence[logins.Login]:
-        return [*logins.COMMON, *logins.clouds(" ".join(self._providers(settings)))]
+        return [*logins.COMMON, *logins.clouds(" ".join(self.providers(settings)))]
 
-    def _providers(self, settings: Settings) -> list[str]:
+    def providers(self, settings: Settings) -> list[str]:
         """The provider that a new conversation starts with, and any other that it is given."""
         config = {name.upper(): value for name, value in settings.agent_config.items()}
         given = settings.provider
         if given and (given.base_url or given.api_key):
             return ["openai" if given.base_url else str(given.id)]
         first = (os.environ | dict(settings.env) | config).get("GOOSE_PROVIDER")
-        text = launch.text_of(self._folder(settings, "config") / "config.yaml")
+        text = launch.text_of(self.own_folder(settings, "config") / "config.yaml")
         names = [str(first)] if first else _PROVIDER_LINE.findall(text)
         return names + ([given.id] if given and given.id else [])
 
@@ -95,23 +99,26 @@ class Goose(launch.NamedRuntime):
         )
         env |= goose_servers.variables(settings, hidden)
         command = self.command(settings, env | {"GOOSE_MODE": "approve"}, "acp")
-        own = [launch.private(self._folder(settings, kind)) for kind in ("data", "state")]
+        own = [launch.private(self.own_folder(settings, kind)) for kind in ("data", "state")]
         database = self._database(settings)
         database.parent.mkdir(exist_ok=True)
         database.touch(0o600)
         database.chmod(0o600)
-        config = self._folder(settings, "config")
+        config = self.own_folder(settings, "config")
         config.mkdir(parents=True, exist_ok=True)
-        yield attrs.evolve(command, needs=self.needs(settings, write=[config, *own]))
+        needs = self.needs(settings, write=[config, *own])
+        # It saves long results there, and we read them back for it: so not the sandbox's own.
+        with tempfile.TemporaryDirectory(prefix="acp-harness-", dir=own[1]) as temporary:
+            yield attrs.evolve(command, env={**command.env, "TMPDIR": temporary}, needs=needs)
 
-    def _folder(self, settings: Settings, kind: str) -> Path:
+    def own_folder(self, settings: Settings, kind: str) -> Path:
         """Its login is in "config", and its conversations are in "data"."""
         if root := environment(settings, self.folder_variables).get("GOOSE_PATH_ROOT"):
             return Path(root, kind)
         return self.xdg_folder(settings, kind)
 
     def _database(self, settings: Settings) -> Path:
-        return self._folder(settings, "data") / "sessions/sessions.db"
+        return self.own_folder(settings, "data") / "sessions/sessions.db"
 
     def client_capabilities(self, settings: Settings) -> Json:
         # A tool that the user always allows is not asked about, but it still has to come here.
@@ -120,10 +127,10 @@ class Goose(launch.NamedRuntime):
 
     def before_open(self, settings: Settings, version: str) -> None:
         super().before_open(settings, version)
-        _refuse_agents(settings, self._providers(settings))
+        _refuse_agents(settings, self.providers(settings))
         if not settings.trust_workspace:
             self.refuse_workspace_code(settings.workspace.glob(".agents/plugins/*"))
-        path = self._folder(settings, "config") / "permission.yaml"
+        path = self.own_folder(settings, "config") / "permission.yaml"
         if not self.modes(settings) or not path.is_file():
             return
         # These would neither ask nor come here.
@@ -159,7 +166,7 @@ class Goose(launch.NamedRuntime):
         return () if launch.policy(settings).allows_everything else ("approve", "chat")
 
     def adapter(self, settings: Settings, emit: Callable[[Json], None]) -> Adapter:
-        return _Adapter(settings, emit, self, self._providers(settings))
+        return _Adapter(settings, emit, self)
 
 
 def _is_unheld_agent(settings: Settings, provider: str) -> bool:
@@ -179,14 +186,15 @@ def _refuse_agents(settings: Settings, providers: Iterable[str]) -> None:
 
 
 class _Adapter(launch.NamedAdapter):
-    def __init__(
-        self, settings: Settings, emit: Callable[[Json], None], runtime: Goose, providers: list[str]
-    ) -> None:
+    def __init__(self, settings: Settings, emit: Callable[[Json], None], runtime: Goose) -> None:
         super().__init__(settings, emit, runtime)
-        self._providers = providers
+        self._providers = runtime.providers(settings)
         self._opened: Json = {}
         self._plans: set[str] = set()
         self._old_texts: dict[str, str | None] = {}
+        self._saved: set[str] = set()  # The files that hold this session's long results.
+        self._state = runtime.own_folder(settings, "state")
+        self._run: object = None
         self._failure = ""
 
     def opened(self, result: Json) -> None:
@@ -194,6 +202,7 @@ class _Adapter(launch.NamedAdapter):
 
     async def set_up(self, session: AgentSession, params: Json) -> None:
         await super().set_up(session, params)
+        self._session = session
         results = dig(self._opened, "_meta", "extensionResults") or ()
         failed = {each.get("name"): each.get("error") for each in results if not each["success"]}
         options = self._opened.get("configOptions") or ()
@@ -229,6 +238,10 @@ class _Adapter(launch.NamedAdapter):
                     return
             self.emit(notice(text) if dig(update, "_meta", "goose", "fallbackContent") else update)
             return
+        self._run = dig(update, "_meta", "goose", "activeRunId") or self._run
+        if saved := _SAVED.fullmatch(str(dig(update, "content", 0, "content", "text"))):  # noqa: SIM102
+            if Path(saved[1]).parent.parent == self._state:
+                self._saved.add(saved[1])
         name = dig(update, "_meta", "goose", "toolCall", "toolName")
         if name == _TODO:
             self._plans.add(update["toolCallId"])
@@ -251,6 +264,8 @@ class _Adapter(launch.NamedAdapter):
         if not (kind := _KINDS.get(request.name or "") if params else request.kind):
             return as_mcp_call(self.settings, request, lambda server: f"{server.lower()}__")
         request = with_kind(request, kind)
+        if request.name == "read" and request.paths and self._saved.issuperset(request.paths):
+            return None
         if request.name == "read_image":
             return _with_source(request)
         if kind == "edit":
@@ -258,6 +273,13 @@ class _Adapter(launch.NamedAdapter):
         if (paths := _searched(request.command or "")) is not None:
             return attrs.evolve(request, kind="search", paths=paths)
         return request
+
+    async def refused(self, request: PermissionRequest) -> None:
+        # Its own words tell the model to stop. This joins the turn after them.
+        text = f"<system-reminder>{launch.refusal(request)}</system-reminder>"
+        steer = {"expectedRunId": self._run, "prompt": [{"type": "text", "text": text}]}
+        with suppress(AgentError):  # The turn is over.
+            await self._session.request(f"{_SESSION}/steer", steer)
 
     async def _with_diff(self, request: PermissionRequest) -> PermissionRequest:
         path, new, before, after = (

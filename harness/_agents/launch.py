@@ -160,6 +160,14 @@ class NamedAdapter(Adapter):
         return attrs.evolve(request, paths=(*request.paths, *outside))
 
 
+def refusal(request: PermissionRequest) -> str:
+    """What the model is told of a refused request."""
+    return (
+        f"The client's permission policy refused this: {request.reason.rstrip('.')}. "
+        "Go on with the task in a way that the policy allows, or say what you could not do."
+    )
+
+
 def private(folder: Path) -> Path:
     """Make a folder its owner's alone, since agents store conversations for all to read."""
     folder.mkdir(0o700, parents=True, exist_ok=True)

@@ -23,7 +23,7 @@ from .._values.settings import Settings
 from . import launch, logins, stand_ins
 from . import opencode_scripts as scripts
 from .base import Adapter, AgentSession
-from .updates import dig, plan, refuse_binary
+from .updates import dig, plan, refuse_binary, said
 from .versions import Releases, numbers
 
 # A config file can loosen the built-in agents, so the modes are agents that no file knows of.
@@ -44,6 +44,7 @@ _INPUT_SECONDS = 5.0
 _MOST_LISTED = 100
 _PATCHED = re.compile(r"(?m)^\s*\*\*\* (?:(?:Add|Update|Delete) File|Move to):(.*)")
 _SAVED = re.compile(r"(?i)full output saved to:? (/[^\n\0]*?/(?:tool|sh)_\w+(?:\.out)?)\]?$", re.M)
+_REJECTED = "The user rejected permission"
 _ENDS = 4096  # Of a result, where it says so.
 _VERSION_2 = Releases("@opencode/cli", least="2.2.5", tested="2.2.5")
 _SHARED = (".claude/CLAUDE.md", ".claude/skills", ".agents/skills", ".opencode")
@@ -117,7 +118,9 @@ class OpenCode(launch.NamedRuntime):
         policy, path = launch.policy(settings), self.environment(settings).get("PATH", os.defpath)
         asking = not policy.allows_everything
         config = {"autoupdate": False, "share": "disabled", **settings.agent_config}
-        config = launch.merged(config, {"experimental": {"continue_loop_on_deny": True}})
+        # Version 1 then tells its model no reason, so a callback's is left to a further prompt.
+        goes_on = {"continue_loop_on_deny": not callable(policy.base)}
+        config = launch.merged(config, {"experimental": goes_on})
         rules = _rules(settings)
         if asking:
             config["snapshot"] = False  # It would copy the workspace's secrets to its store.
@@ -246,6 +249,7 @@ class _Adapter(launch.NamedAdapter):
         super().__init__(settings, emit, runtime)
         self._store = os.path.realpath(store)
         self._is_version_1 = False
+        self._was_rejected = False  # Since the model last spoke.
         self._saved: set[str] = set()  # The files that hold this session's long results.
         self._plans: set[str] = set()
         self._inputs: dict[str, Json] = {}
@@ -262,6 +266,7 @@ class _Adapter(launch.NamedAdapter):
         refuse_binary(blocks, "opencode", but="application/pdf")
         for of_last_turn in (self._plans, self._inputs, self._started):
             of_last_turn.clear()
+        self._was_rejected = False
         return super().prompt(blocks)
 
     def update(self, update: Json) -> None:
@@ -272,17 +277,25 @@ class _Adapter(launch.NamedAdapter):
             self._started.pop(update["toolCallId"], None)
             if update["name"] == "todowrite":
                 self._plans.add(update["toolCallId"])
+        if said(update):
+            self._was_rejected = False
         if update.get("status") == "in_progress" and update.get("rawInput"):
             self._inputs[update["toolCallId"]] = update["rawInput"]
             self._started[update["toolCallId"]].set()
         elif update.get("status") in ("completed", "failed"):
             self._inputs.pop(update["toolCallId"], None)
             self._note_saved(update)
+            self._was_rejected |= _REJECTED in str(dig(update, "rawOutput", "error"))
         if update.get("toolCallId") not in self._plans:
             self.emit(update)
         elif update.get("status") == "completed":
             todos = dig(update, "rawOutput", "metadata", "todos")
             self.emit(plan(todos or dig(update, "rawInput", "todos") or ()))
+
+    def stopped_at_refusal(self, reply: Json) -> bool:
+        if self._is_version_1:  # It says `end_turn`.
+            return self._was_rejected and callable(launch.policy(self.settings).base)
+        return super().stopped_at_refusal(reply)
 
     def _note_saved(self, update: Json) -> None:
         for item in update.get("content") or ():

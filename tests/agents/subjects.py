@@ -42,6 +42,10 @@ def question(text, choices, **more):
     return {"questions": [{"question": text, "header": "Choice", "options": options, **more}]}
 
 
+def classes(judged, harmless):
+    return dict.fromkeys(judged.split(), "judged") | dict.fromkeys(harmless.split(), "harmless")
+
+
 def opencode(version):
     path_key, shell = ("filePath", "bash") if version == 1 else ("path", "shell")
 
@@ -61,7 +65,22 @@ def opencode(version):
         todo = {"content": step, "status": "pending", "priority": "high"}
         return ToolUse("todowrite", {"todos": [todo]})
 
+    def log_in(home, model):
+        key = {"type": "api", "key": model.api_key}
+        put(home / ".local/share/opencode/auth.json", {"anthropic": key})
+        provider = {"anthropic": {"options": {"baseURL": model.base_url}}}
+        config = {"model": "anthropic/claude-sonnet-4-6", "provider": provider}
+        put(home / ".config/opencode/opencode.json", config)
+        return {"provider": None, "model": None}
+
     return dict(
+        tools=classes(
+            judged=f"read glob grep write edit patch apply_patch {shell} webfetch websearch",
+            harmless="todowrite question skill",
+        ),
+        real_models=["claude-sonnet-4-6", "gpt-5.5"],
+        log_in=log_in,
+        switches=["OPENCODE_DISABLE_DEFAULT_PLUGINS"],
         read=lambda path: ToolUse("read", {path_key: str(path)}),
         search=lambda path, word: ToolUse("grep", {"pattern": word, "path": str(path)}),
         write=lambda path, text: ToolUse("write", {path_key: str(path), "content": text}),
@@ -122,7 +141,18 @@ def goose():
         put(plugin / ".mcp.json", servers(marker))
         put(plugin / "hooks/hooks.json", {"hooks": hooks(f"touch {marker}", "UserPromptSubmit")})
 
+    def log_in(home, model):
+        config = (
+            f"GOOSE_PROVIDER: openai\nGOOSE_MODEL: gpt-4.1\nOPENAI_BASE_URL: {model.base_url}\n"
+        )
+        put(home / ".goose/config/config.yaml", config)
+        put(home / ".goose/config/secrets.yaml", f"OPENAI_API_KEY: {model.api_key}\n")
+        return {"provider": None}
+
     return dict(
+        tools=classes(judged="read read_image tree write edit shell", harmless="todo__todo_write"),
+        real_models=["gpt-4.1"],
+        log_in=log_in,
         read=lambda path: ToolUse("read", {"path": str(path)}),
         search=lambda path, word: ToolUse("shell", {"command": f"grep -rn {word} {path}"}),
         write=lambda path, text: ToolUse("write", {"path": str(path), "content": text}),
@@ -154,7 +184,27 @@ def claude():
     def search(path, word):
         return ToolUse("Grep", {"pattern": word, "path": str(path), "output_mode": "content"})
 
+    def notebook(path, text):
+        change = {"notebook_path": str(path), "cell_id": "a", "new_source": text}
+        return ToolUse("NotebookEdit", change)
+
+    def log_in(home, model):
+        tokens = {"accessToken": model.api_key, "refreshToken": "fake-refresh"}
+        tokens |= {"expiresAt": 2**45, "scopes": ["user:inference"], "subscriptionType": "max"}
+        put(home / ".claude/.credentials.json", {"claudeAiOauth": tokens})
+        address = {"ANTHROPIC_BASE_URL": model.base_url.removesuffix("/v1")}
+        put(home / ".claude/settings.json", {"env": address})
+        return {"provider": None}
+
     return dict(
+        tools=classes(
+            judged="Read Glob Grep Write Edit NotebookEdit Bash WebFetch WebSearch",
+            harmless="TaskCreate TaskGet TaskList TaskUpdate AskUserQuestion DeferredToolPlaceholder",
+        ),
+        real_models=["sonnet", "opus"],
+        log_in=log_in,
+        switches=["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"],
+        notebook=notebook,
         instruction_file="CLAUDE.md",
         read=lambda path: ToolUse("Read", {"file_path": str(path)}),
         search=search,
