@@ -7,7 +7,7 @@ import shutil
 import tempfile
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import attrs
@@ -47,7 +47,7 @@ _SAVED = re.compile(r"(?i)full output saved to:? (/[^\n\0]*?/(?:tool|sh)_\w+(?:\
 _REJECTED = "The user rejected permission"
 _ENDS = 4096  # Of a result, where it says so.
 _VERSION_2 = Releases("@opencode/cli", least="2.2.5", tested="2.2.5")
-_SHARED = (".claude/CLAUDE.md", ".claude/skills", ".agents/skills", ".opencode")
+_SHARED = (".claude/CLAUDE.md", ".claude/skills", ".agents/skills")
 _OUR_SECRETS = ("OPENCODE_CONFIG_CONTENT",)
 
 
@@ -106,11 +106,17 @@ class OpenCode(launch.NamedRuntime):
         config, state, cache = (self.xdg_folder(settings, k) for k in ("config", "state", "cache"))
         for each in (config, state, cache):
             each.mkdir(parents=True, exist_ok=True)
-        named = [Path(env[name]) for name in self.folder_variables if env.get(name)]
-        shared = [self.folder(settings, "HOME", "") / name for name in _SHARED]
+        home = self.folder(settings, "HOME", "")
+        configs = [config, self.folder(settings, "OPENCODE_CONFIG_DIR", str(config))]
+        configs.append(home / ".opencode")
+        # Its plugins are in these, so they are not writable. Version 1 dies if it cannot add this.
+        for each in configs:
+            with suppress(OSError), (each / ".gitignore").open("x") as file:
+                file.write("node_modules\npackage.json\npackage-lock.json\nbun.lock\n.gitignore")
+        named = [Path(path) for path in [env.get("OPENCODE_CONFIG")] if path]
         return self.needs(
             settings,
-            read=[folder, config, *named, *shared],
+            read=[folder, *configs, *named, *(home / name for name in _SHARED)],
             write=[launch.private(self._store(settings)), state, cache],
         )
 

@@ -199,7 +199,8 @@ def claude():
     return dict(
         tools=classes(
             judged="Read Glob Grep Write Edit NotebookEdit Bash WebFetch WebSearch",
-            harmless="TaskCreate TaskGet TaskList TaskUpdate AskUserQuestion DeferredToolPlaceholder",
+            harmless="TaskCreate TaskGet TaskList TaskUpdate AskUserQuestion "
+            "DeferredToolPlaceholder",
         ),
         real_models=["sonnet", "opus"],
         log_in=log_in,

@@ -68,7 +68,8 @@ async def test_a_clouds_login_is_only_for_an_agent_that_uses_it(
     for name, value in (aws | {"GOOGLE_APPLICATION_CREDENTIALS": "/fake"}).items():
         monkeypatch.setenv(name, value)
     env, needs = await launch()
-    assert not (aws.keys() & env or files & needs)
+    assert not aws.keys() & env
+    assert not files & needs
 
     for name, value in shell.items():
         monkeypatch.setenv(name, value)
@@ -78,7 +79,8 @@ async def test_a_clouds_login_is_only_for_an_agent_that_uses_it(
     assert "GOOGLE_APPLICATION_CREDENTIALS" not in env
 
     env, needs = await launch(provider=harness.Provider(id="anthropic", api_key="ours"))
-    assert not ({*aws, "CLAUDE_CODE_USE_BEDROCK"} & env.keys() or files & needs)
+    assert not {*aws, "CLAUDE_CODE_USE_BEDROCK"} & env.keys()
+    assert not files & needs
 
 
 def test_our_commands_get_no_key_of_a_provider(settings):

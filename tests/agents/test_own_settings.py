@@ -61,7 +61,8 @@ async def test_what_is_stored_is_private_and_has_no_secret(rig):
         async with rig.open(mcp_servers=servers) as client:
             await rig.say(client, "My private words.")
     assert not holding(rig.home, token) + holding(rig.home, KEY)
-    assert (stored := holding(rig.home, "My private words."))
+    stored = holding(rig.home, "My private words.")
+    assert stored
     for path in stored:
         way = [each for each in (path, *path.parents) if rig.home in each.parents]
         assert any(not each.stat().st_mode & 0o077 for each in way), path
