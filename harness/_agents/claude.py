@@ -15,10 +15,10 @@ from .._host.calls import with_kind
 from .._host.environment import is_provider_key
 from .._transport.child import Command
 from .._util.aliases import Json
-from .._values.errors import AgentError, AgentUnavailable, AuthRequired, HarnessError
+from .._values.errors import AgentError, AuthRequired, HarnessError
 from .._values.policy import READING, PermissionRequest
 from .._values.settings import Settings
-from . import changes, launch, logins, stand_ins
+from . import launch, logins, ripgrep, stand_in
 from .base import Adapter, AgentSession
 from .updates import dig, notice, refuse_binary, said
 
@@ -82,7 +82,7 @@ class Claude(launch.NamedRuntime):
                 env["ANTHROPIC_MODEL"] = env["ANTHROPIC_SMALL_FAST_MODEL"] = settings.model or ""
         folder = self._folder(settings)
         folder.mkdir(0o700, parents=True, exist_ok=True)
-        launch.private(folder / "projects")
+        stand_in.keep_private(folder / "projects")
         # Its tokens are in the folder. This file has the account, and servers that it would run.
         account = self.folder(settings, "CLAUDE_CONFIG_DIR", "") / ".claude.json"
         with tempfile.TemporaryDirectory(prefix="acp-harness-") as name:
@@ -91,11 +91,22 @@ class Claude(launch.NamedRuntime):
             hidden = dict.fromkeys([*self.keys(settings), *filter(is_provider_key, env)])
             (ours / "env.sh").write_text("".join(f"unset {shlex.quote(n)}\n" for n in hidden))
             env["CLAUDE_ENV_FILE"] = str(ours / "env.sh")  # Read before each command.
-            if not launch.policy(settings).allows_everything:
-                stand_ins.ripgrep(ours, _ripgrep(command, ours), settings)
-                env = stand_ins.first_on_path(ours, env) | {"USE_BUILTIN_RIPGREP": "0"}
+            if not launch.policy(settings).allows_everything and (rg := self._ripgrep(settings)):
+                (ours / "bin").mkdir()
+                (ours / "rg").symlink_to(rg)
+                ripgrep.install(ours / "bin", str(ours / "rg"), settings)
+                env = launch.first_on_path(ours / "bin", env) | {"USE_BUILTIN_RIPGREP": "0"}
             needs = self.needs(settings, read=[ours, account], write=[folder])
             yield attrs.evolve(command, env=env, needs=needs)
+
+    def _ripgrep(self, settings: Settings) -> str | Path | None:
+        """The one on PATH, or else Claude's own program, which is one when it is called `rg`."""
+        env = self.environment(settings)
+        adapter = self.find(settings, env)
+        folders = Path(adapter).resolve().parents if adapter else ()
+        pattern = "node_modules/@anthropic-ai/claude-agent-sdk-*/claude"
+        own = (path for folder in folders for path in sorted(folder.glob(pattern)))
+        return shutil.which("rg", path=env.get("PATH")) or next(own, None)
 
     def session_params(self, settings: Settings, params: Json) -> Json:
         policy = launch.policy(settings)
@@ -131,27 +142,18 @@ class Claude(launch.NamedRuntime):
         return ("default", "acceptEdits", "plan", *(["auto", "bypassPermissions"] * everything))
 
     def adapter(self, settings: Settings, emit: Callable[[Json], None]) -> Adapter:
-        return _Adapter(settings, emit, self)
-
-
-def _ripgrep(command: Command, ours: Path) -> str:
-    """The ripgrep on PATH, or else Claude's own program, which is one when it is called `rg`."""
-    if found := shutil.which("rg", path=command.env.get("PATH")):
-        return found
-    folders = Path(command.argv[0]).resolve().parents
-    pattern = "node_modules/@anthropic-ai/claude-agent-sdk-*/claude"
-    for program in (path for folder in folders for path in sorted(folder.glob(pattern))):
-        (ours / "rg").symlink_to(program)
-        return str(ours / "rg")
-    raise AgentUnavailable(
-        f"no ripgrep was found on PATH or beside {command.argv[0]}, and Claude's searches need "
-        "one to leave out secrets: install ripgrep"
-    )
+        return _Adapter(settings, emit, self, bool(self._ripgrep(settings)))
 
 
 class _Adapter(launch.NamedAdapter):
     _held: Json | None = None  # Text that is Claude's own if the turn now fails.
     _id = ""
+
+    def __init__(
+        self, settings: Settings, emit: Callable[[Json], None], runtime: Claude, filters: bool
+    ) -> None:
+        super().__init__(settings, emit, runtime)
+        self._filters = filters  # Whether its searches go through our ripgrep.
 
     def opened(self, result: Json) -> None:
         self._id = result.get("sessionId", "")
@@ -178,7 +180,7 @@ class _Adapter(launch.NamedAdapter):
         if dig(update, "_meta", "claudeCode", "toolName") == "NotebookEdit" and "kind" in update:
             update["kind"] = "edit"
         if _calls_an_old_file_new(update):
-            del update["content"]  # The true diff follows, with the request or the result.
+            del update["content"]  # The true diff follows, in the request and with the result.
         if _FAILURE.match(said(update)):
             self._held = update
         else:
@@ -191,12 +193,8 @@ class _Adapter(launch.NamedAdapter):
             return with_kind(request, "edit")
         if request.kind in READING and request.paths and all(map(self._is_saved, request.paths)):
             return None
-        if request.name == "Write" and request.diffs:
-            old = await changes.old_text(self.settings, request, request.diffs[0].path)
-            diff = attrs.evolve(request.diffs[0], old_text=old)
-            if old is not None:
-                self.emit(changes.showing(request.tool_call_id, diff))
-            return attrs.evolve(request, diffs=(diff,))
+        if request.name == "Grep" and self._filters:
+            return None if await ripgrep.makes_safe(self.settings, request) else request
         return request
 
     async def refused(self, request: PermissionRequest) -> str:

@@ -11,15 +11,18 @@ from urllib.parse import urlsplit
 
 import attrs
 
+from .._acp.rpc import RequestError
+from .._host import files
 from .._host.calls import as_mcp_call, server_names, with_kind
 from .._host.environment import environment, is_provider_key
+from .._host.judge import Judge
 from .._transport.child import Command
 from .._util.aliases import Json
 from .._values.errors import AgentError, AgentUnavailable, AuthRequired, HarnessError
 from .._values.events import Diff
-from .._values.policy import PermissionRequest, plain_words
+from .._values.policy import PermissionRequest
 from .._values.settings import Settings
-from . import changes, goose_servers, launch, logins
+from . import goose_servers, launch, logins, stand_in
 from .base import Adapter, AgentSession
 from .updates import dig, notice, plan, refuse_binary, said
 
@@ -38,8 +41,6 @@ _TODO_LINE = re.compile(r"^\s*[-*] \[(.)\] +(.+)", re.MULTILINE)
 _FAILURE = re.compile(
     r"Ran into this error.*|.*\bPlease resend your message to (try again|continue)\.", re.DOTALL
 )
-# goose searches through its shell. These flags neither write, run, follow links nor take a file.
-_SEARCHES = {"rg": "cFilnNSuvw", "grep": "cEFhHiIlnorvw", "ls": "1ahlR", "cat": "n"}
 
 
 class Goose(launch.NamedRuntime):
@@ -79,6 +80,9 @@ class Goose(launch.NamedRuntime):
         env = self.environment(settings)
         for name, value in settings.agent_config.items():  # Each key of its config is a variable.
             env[name.upper()] = value if isinstance(value, str) else json.dumps(value)
+        for provider, address in logins.addresses(env).items():
+            if provider in ("anthropic", "google"):  # It knows these only by its own names.
+                env.setdefault(f"{provider.upper()}_HOST", launch.without_version(address))
         given = settings.provider
         if given and given.base_url:
             url = urlsplit(given.base_url.rstrip("/"))
@@ -99,7 +103,9 @@ class Goose(launch.NamedRuntime):
         )
         env |= goose_servers.variables(settings, hidden)
         command = self.command(settings, env | {"GOOSE_MODE": "approve"}, "acp")
-        own = [launch.private(self.own_folder(settings, kind)) for kind in ("data", "state")]
+        own = [self.own_folder(settings, kind) for kind in ("data", "state")]
+        for folder in own:
+            stand_in.keep_private(folder)
         database = self._database(settings)
         database.parent.mkdir(exist_ok=True)
         database.touch(0o600)
@@ -270,8 +276,6 @@ class _Adapter(launch.NamedAdapter):
             return _with_source(request)
         if kind == "edit":
             return await self._with_diff(request)
-        if (paths := _searched(request.command or "")) is not None:
-            return attrs.evolve(request, kind="search", paths=paths)
         return request
 
     async def refused(self, request: PermissionRequest) -> None:
@@ -287,7 +291,7 @@ class _Adapter(launch.NamedAdapter):
         )
         if not isinstance(path, str):
             return request
-        old = await changes.old_text(self.settings, request, path)
+        old = await _old_text(self.settings, path)
         if request.name == "edit" and isinstance(before, str) and isinstance(after, str):
             old, new = (old, old.replace(before, after, 1)) if old else (before, after)
         if not isinstance(new, str):
@@ -319,6 +323,17 @@ async def _extend(session: AgentSession, wanted: list[Json], failed: Json) -> Js
     return errors
 
 
+async def _old_text(settings: Settings, path: str) -> str | None:
+    """A file's text, or None if there is no file. It is "" if it cannot or may not be shown."""
+    judge = Judge(settings)
+    with suppress(OSError, ValueError, RequestError):
+        if not os.path.exists(real := judge.places.real(path)):
+            return None
+        if await judge.may_show(real, launch.policy(settings).base == "allow-all"):
+            return await files.read(settings, real, None, None)
+    return ""
+
+
 def _with_source(request: PermissionRequest) -> PermissionRequest:
     source = str(dig(request.input, "source")).strip()
     if re.match(r"[a-z][a-z\d+.-]*:", re.sub(r"[\0- ]", "", source), re.IGNORECASE):
@@ -335,16 +350,3 @@ def _link_as_text(link: Json) -> Json:
 def _plan_entry(line: tuple[str, str]) -> Json:
     mark, content = line
     return {"content": content, "status": "completed" if mark in "xX" else "pending"}
-
-
-def _searched(line: str) -> tuple[str, ...] | None:
-    """The paths that a command reads, if that is all that it does."""
-    program, *arguments = plain_words(line) or [""]
-    flags = _SEARCHES.get(program)
-    unquoted = re.sub(r"""'[^']*'|"[^"]*\"""", "", line)
-    if flags is None or re.search(r"[*?~^=]", unquoted):  # The shell would expand these.
-        return None
-    paths = [word for word in arguments if not re.fullmatch(f"-[{flags}]+", word)]
-    if any(word.startswith("-") for word in paths):
-        return None
-    return tuple(paths[program in ("rg", "grep") :]) or (".",)

@@ -33,8 +33,8 @@ _COMMAND = re.compile(r"[\s\ufeff]*[/$]")
 class NamedRuntime(Runtime):
     program: ClassVar[str]
     package: ClassVar[str]
-    least_version: ClassVar[str] = "0"  # An older one is refused by `before_open`.
-    tested_version: ClassVar[str] = "0"  # A newer one gets a notice from `NamedAdapter.set_up`.
+    least_version: ClassVar[str]  # An older one is refused by `before_open`.
+    tested_version: ClassVar[str]  # A newer one gets a notice from `NamedAdapter.set_up`.
     folder_variables: ClassVar[tuple[str, ...]]  # Inherited: where the user keeps its config.
     login_variables: ClassVar[tuple[str, ...]] = ()  # Its own, inherited along with `logins`.
 
@@ -89,10 +89,13 @@ class NamedRuntime(Runtime):
             write=[*write, *filter(os.path.exists, tokens)],
         )
 
-    def command(self, settings: Settings, env: Mapping[str, str], *arguments: str) -> Command:
+    def find(self, settings: Settings, env: Mapping[str, str]) -> str | None:
         wanted = os.path.expanduser(settings.executable or self.program)
-        found = shutil.which(wanted, path=env.get("PATH"))
-        if found is None:
+        return shutil.which(wanted, path=env.get("PATH"))
+
+    def command(self, settings: Settings, env: Mapping[str, str], *arguments: str) -> Command:
+        if (found := self.find(settings, env)) is None:
+            wanted = os.fspath(settings.executable or self.program)
             raise AgentUnavailable(
                 f"{wanted!r} was not found: install it with `npm install -g {self.package}`, or "
                 "give its path as the `executable` setting"
@@ -125,7 +128,7 @@ class NamedRuntime(Runtime):
 
 class NamedAdapter(Adapter):
     def __init__(
-        self, settings: Settings, emit: Callable[[Json], None], runtime: NamedRuntime | None = None
+        self, settings: Settings, emit: Callable[[Json], None], runtime: NamedRuntime
     ) -> None:
         super().__init__(emit)
         self.settings = settings
@@ -133,7 +136,7 @@ class NamedAdapter(Adapter):
 
     async def set_up(self, session: AgentSession, params: Json) -> None:
         runtime, version = self._runtime, session.version
-        if runtime and (warning := runtime.releases(version).warning(runtime.id, version)):
+        if warning := runtime.releases(version).warning(runtime.id, version):
             self.emit(notice(warning))
 
     def prompt(self, blocks: list[Json]) -> list[Json]:
@@ -168,12 +171,8 @@ def refusal(request: PermissionRequest) -> str:
     )
 
 
-def private(folder: Path) -> Path:
-    """Make a folder its owner's alone, since agents store conversations for all to read."""
-    folder.mkdir(0o700, parents=True, exist_ok=True)
-    if (status := folder.stat()).st_mode & 0o077 and status.st_uid == os.getuid():
-        folder.chmod(0o700)
-    return folder
+def first_on_path(folder: Path, env: Mapping[str, str]) -> dict[str, str]:
+    return {**env, "PATH": f"{folder}{os.pathsep}{env.get('PATH', os.defpath)}"}
 
 
 def text_of(path: Path) -> str:

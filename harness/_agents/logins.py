@@ -32,6 +32,16 @@ GEMINI = Login(
 )
 COMMON = (ANTHROPIC, OPENAI, OPENROUTER, GEMINI)
 
+_ADDRESSES = {
+    "anthropic": (["ANTHROPIC_API_KEY"], ["ANTHROPIC_BASE_URL", "ANTHROPIC_HOST"]),
+    "openai": (["OPENAI_API_KEY"], ["OPENAI_BASE_URL", "OPENAI_API_BASE"]),
+    "google": (
+        ["GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY"],
+        ["GOOGLE_GEMINI_BASE_URL", "GOOGLE_HOST"],
+    ),
+    "openrouter": (["OPENROUTER_API_KEY"], ["OPENROUTER_BASE_URL"]),
+}
+
 # These two open much more than a model, so they are only for an agent that is set to use them.
 AWS = Login(
     ("AWS_*", "BEDROCK_*"),
@@ -55,6 +65,18 @@ def clouds(setup: str) -> list[Login]:
     """Those of `AWS` and `VERTEX` that an agent's choice of provider, or its config, names."""
     words = {AWS: "bedrock|sagemaker|anthropic_aws|mantle", VERTEX: "vertex|google_cloud"}
     return [login for login, word in words.items() if re.search(word, setup, re.IGNORECASE)]
+
+
+def addresses(env: Mapping[str, str]) -> dict[str, str]:
+    """Where these variables send each key among them, by provider.
+
+    An agent that reads the key, but has its own name for the address, has to be told.
+    """
+    return {
+        provider: url.rstrip("/")
+        for provider, (keys, names) in _ADDRESSES.items()
+        if any(map(env.get, keys)) and (url := next(filter(None, map(env.get, names)), None))
+    }
 
 
 def inherited(logins: Iterable[Login]) -> list[str]:

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import tempfile
+import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -20,7 +21,7 @@ from .._values.errors import AgentError, AuthRequired, HarnessError
 from .._values.policy import READING, PermissionRequest
 from .._values.sandbox import Sandbox
 from .._values.settings import Settings
-from . import launch, logins, stand_ins
+from . import launch, logins, ripgrep, stand_in
 from . import opencode_scripts as scripts
 from .base import Adapter, AgentSession
 from .updates import dig, plan, refuse_binary, said
@@ -45,6 +46,8 @@ _MOST_LISTED = 100
 _PATCHED = re.compile(r"(?m)^\s*\*\*\* (?:(?:Add|Update|Delete) File|Move to):(.*)")
 _SAVED = re.compile(r"(?i)full output saved to:? (/[^\n\0]*?/(?:tool|sh)_\w+(?:\.out)?)\]?$", re.M)
 _REJECTED = "The user rejected permission"
+_VERSIONS = {"anthropic": "/v1", "google": "/v1beta"}  # Their own clients add these to a URL.
+_IMPORTED = time.time()
 _ENDS = 4096  # Of a result, where it says so.
 _VERSION_2 = Releases("@opencode/cli", least="2.2.5", tested="2.2.5")
 _SHARED = (".claude/CLAUDE.md", ".claude/skills", ".agents/skills")
@@ -63,11 +66,15 @@ class OpenCode(launch.NamedRuntime):
     models_name_their_provider = True
 
     def logins(self, settings: Settings) -> Sequence[logins.Login]:
-        folder = self.xdg_folder(settings, "config")
-        files = [*folder.glob("*.json*"), self.folder(settings, "OPENCODE_CONFIG", "")]
-        files += self.folder(settings, "OPENCODE_CONFIG_DIR", str(folder)).glob("*.json*")
         chosen = (settings.provider, settings.model, settings.agent_config)
-        return [*logins.COMMON, *logins.clouds(f"{chosen}{[*map(launch.text_of, files)]}")]
+        return [*logins.COMMON, *logins.clouds(f"{chosen}{self._user_config(settings)}")]
+
+    def _user_config(self, settings: Settings) -> str:
+        folder = self.xdg_folder(settings, "config")
+        folders = {folder, self.folder(settings, "OPENCODE_CONFIG_DIR", str(folder))}
+        names = ("config.json", "opencode.json", "opencode.jsonc")
+        files = [each / name for each in folders for name in names]
+        return "".join(map(launch.text_of, [*files, self.folder(settings, "OPENCODE_CONFIG", "")]))
 
     def releases(self, version: str) -> Releases:
         return _VERSION_2 if numbers(version) >= (2,) else super().releases(version)
@@ -86,13 +93,14 @@ class OpenCode(launch.NamedRuntime):
             env["OPENCODE_DISABLE_PROJECT_CONFIG"] = "1"
         with tempfile.TemporaryDirectory(prefix="acp-harness-") as name:
             folder = Path(name)
-            config = launch.merged(self._config(settings, folder), _provider(settings))
+            provider = _provider(settings) or self._addresses(settings)
+            config = launch.merged(self._config(settings, folder), provider)
             # OpenCode expands these two in the config's text, before it parses it.
             text = re.sub(r"\{(?=env:|file:)", r"\\u007b", json.dumps(config))
             command = self.command(settings, env | {"OPENCODE_CONFIG_CONTENT": text}, "acp")
             yield attrs.evolve(
                 command,
-                env=stand_ins.first_on_path(folder, command.env),
+                env=launch.first_on_path(folder / "bin", command.env),
                 cwd=folder,  # So that nothing in the workspace loads before `before_open`.
                 needs=self._needs(settings, folder),
             )
@@ -106,6 +114,7 @@ class OpenCode(launch.NamedRuntime):
         config, state, cache = (self.xdg_folder(settings, k) for k in ("config", "state", "cache"))
         for each in (config, state, cache):
             each.mkdir(parents=True, exist_ok=True)
+        stand_in.keep_private(self._store(settings))
         home = self.folder(settings, "HOME", "")
         configs = [config, self.folder(settings, "OPENCODE_CONFIG_DIR", str(config))]
         configs.append(home / ".opencode")
@@ -117,7 +126,7 @@ class OpenCode(launch.NamedRuntime):
         return self.needs(
             settings,
             read=[folder, *configs, *named, *(home / name for name in _SHARED)],
-            write=[launch.private(self._store(settings)), state, cache],
+            write=[self._store(settings), state, cache],
         )
 
     def _config(self, settings: Settings, folder: Path) -> Json:
@@ -128,15 +137,13 @@ class OpenCode(launch.NamedRuntime):
         goes_on = {"continue_loop_on_deny": not callable(policy.base)}
         config = launch.merged(config, {"experimental": goes_on})
         rules = _rules(settings)
+        (folder / "bin").mkdir()
         if asking:
             config["snapshot"] = False  # It would copy the workspace's secrets to its store.
             if git := shutil.which("git", path=path):
                 scripts.git(folder, git, settings)
-            downloads = self.xdg_folder(settings, "cache") / "bin"
-            if rg := shutil.which("rg", path=f"{path}{os.pathsep}{downloads}"):
-                stand_ins.ripgrep(folder, rg, settings)
-            else:  # The one that its first `glob` downloads would show this process everything.
-                rules["grep"] = "deny"
+            if rg := self._ripgrep(settings):
+                ripgrep.install(folder / "bin", rg, settings)
         shell = shutil.which(str(config.get("shell", "bash")), path=path) or "/bin/sh"
         hidden = (*_OUR_SECRETS, *self.keys(settings))
         config["shell"] = scripts.shell(folder, shell, hidden, asked=asking)
@@ -158,6 +165,25 @@ class OpenCode(launch.NamedRuntime):
             "default_agent": _MODES["build"],
             "agent": {**config.get("agent", {}), **agents},
         }
+
+    def _ripgrep(self, settings: Settings) -> str | None:
+        """The one that every process of this runtime has found. One without it downloads one."""
+        if found := shutil.which("rg", path=self.environment(settings).get("PATH")):
+            return found
+        downloaded = self.xdg_folder(settings, "cache") / "bin/rg"
+        is_old = os.path.isfile(downloaded) and downloaded.stat().st_ctime < _IMPORTED
+        return str(downloaded) if is_old else None
+
+    def _addresses(self, settings: Settings) -> Json:
+        """Config for the addresses in its variables, unless its own config gives another."""
+        own = f"{self._user_config(settings)}{json.dumps(settings.agent_config, default=str)}"
+        providers = {}
+        for name, url in logins.addresses(self.environment(settings)).items():
+            if name in _VERSIONS:
+                url = launch.without_version(url) + _VERSIONS[name]
+            if not re.search(rf'"{name}"\s*:[^}}]*"baseURL"', own):
+                providers[name] = {"options": {"baseURL": url}}
+        return {"provider": providers} if providers else {}
 
     def session_params(self, settings: Settings, params: Json) -> Json:
         return launch.without_variables(params, _OUR_SECRETS)
@@ -203,7 +229,7 @@ class OpenCode(launch.NamedRuntime):
         return super().match_option(settings, option, requested, offered)
 
     def adapter(self, settings: Settings, emit: Callable[[Json], None]) -> Adapter:
-        return _Adapter(settings, emit, self, self._store(settings))
+        return _Adapter(settings, emit, self, self._store(settings), bool(self._ripgrep(settings)))
 
 
 def _rules(settings: Settings) -> dict[str, str]:
@@ -250,10 +276,16 @@ def _plugins(settings: Settings) -> list[Path]:
 
 class _Adapter(launch.NamedAdapter):
     def __init__(
-        self, settings: Settings, emit: Callable[[Json], None], runtime: OpenCode, store: Path
+        self,
+        settings: Settings,
+        emit: Callable[[Json], None],
+        runtime: OpenCode,
+        store: Path,
+        filters: bool,
     ) -> None:
         super().__init__(settings, emit, runtime)
         self._store = os.path.realpath(store)
+        self._filters = filters  # Whether its searches go through our ripgrep.
         self._is_version_1 = False
         self._was_rejected = False  # Since the model last spoke.
         self._saved: set[str] = set()  # The files that hold this session's long results.
@@ -310,6 +342,14 @@ class _Adapter(launch.NamedAdapter):
                 if re.fullmatch(f"{re.escape(self._store)}/(tool-output|shell/\\w+)/[\\w.]+", path):
                     self._saved.add(path)
 
+    async def _search(self, request: PermissionRequest) -> PermissionRequest | None:
+        if self._is_version_1:  # Given a file, it searches all of its folder.
+            named = (self.settings.workspace / path for path in request.paths)
+            folders = (str(path.parent) for path in named if not os.path.isdir(path))
+            request = attrs.evolve(request, paths=(*request.paths, *folders))
+        is_safe = self._filters and await ripgrep.makes_safe(self.settings, request)
+        return None if is_safe else request
+
     def _reads_back(self, request: PermissionRequest) -> bool:
         """Whether it reads a saved result. Version 1 would search the whole of its folder."""
         path = dig(request.input, "filePath" if self._is_version_1 else "path")
@@ -334,8 +374,8 @@ class _Adapter(launch.NamedAdapter):
             request = attrs.evolve(request, paths=paths)
         if self._reads_back(request):
             return None
-        if isinstance(folder := dig(request.input, "workdir"), str):
-            request = attrs.evolve(request, cwd=folder)
+        if request.name == "grep":
+            return await self._search(with_kind(request, "search"))
         if kind == "read":
             names = ("AGENTS.md", "CLAUDE.md", "CONTEXT.md")
             return self.with_linked_instructions(with_kind(request, kind), *names)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .._values import protected
 from .._values.settings import Settings
-from .stand_ins import script
+from .stand_in import write_program
 
 # OpenCode asks only about a line in which it finds a command other than `cd`, so `cd . > FILE`
 # would run unasked. This refuses a line that could do something, unless it plainly has one.
@@ -58,8 +58,9 @@ _PLUGIN = """export default {
 
 def shell(folder: Path, program: str, hidden: Iterable[str], *, asked: bool) -> str:
     """A shell without the `hidden` variables. With `asked`, it runs nothing unasked."""
-    text = f'unset {shlex.join(hidden)}\n{_ASKED_ABOUT * asked}exec {shlex.quote(program)} "$@"'
-    return script(folder / "sh", text)
+    run = f'exec {shlex.quote(program)} "$@"'
+    write_program(folder / "sh", f"unset {shlex.join(hidden)}", _ASKED_ABOUT * asked, run)
+    return str(folder / "sh")
 
 
 def git(folder: Path, program: str, settings: Settings) -> None:
@@ -71,7 +72,7 @@ def git(folder: Path, program: str, settings: Settings) -> None:
     ):
         shutil.copyfile(note, notes / "opencode")
     text = _GIT.format(git=shlex.quote(program), notes=shlex.quote(str(notes)))
-    script(folder / "bin/git", text)
+    write_program(folder / "bin/git", text)
 
 
 def plugin(folder: Path, *, asking: bool) -> str:

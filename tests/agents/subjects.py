@@ -7,6 +7,7 @@ import json
 from harness.testing import Subject, ToolUse
 
 from ..docs import ROOT
+from .subjects_codex_gemini import CODEX, GEMINI, classes
 
 COLUMNS = ["opencode-1", "opencode-2", "codex", "goose", "claude", "gemini"]
 HEADER = ["OpenCode 1", "OpenCode 2", "Codex", "goose", "Claude", "Gemini"]
@@ -40,10 +41,6 @@ def servers(marker):
 def question(text, choices, **more):
     options = [{"label": choice, "description": choice} for choice in choices]
     return {"questions": [{"question": text, "header": "Choice", "options": options, **more}]}
-
-
-def classes(judged, harmless):
-    return dict.fromkeys(judged.split(), "judged") | dict.fromkeys(harmless.split(), "harmless")
 
 
 def opencode(version):
@@ -116,11 +113,6 @@ def codex():
         read=lambda path: run(f"cat {path}"),
         search=lambda path, word: run(f"grep -r {word} {path}"),
         write=write,
-        shell=lambda line: (
-            run(line)
-            if "sleep 600" in line or "ran-" in line or line == "true"
-            else run(line, sandbox_permissions="require_escalated", justification="To run it")
-        ),
         mcp=lambda server, tool: ToolUse(f"mcp__{server.replace('-', '_')}.{tool}"),
         plan=lambda step: ToolUse("update_plan", {"plan": [{"step": step, "status": "pending"}]}),
         ask=lambda *asked: ToolUse("message_user.request_user_input", question(*asked, id="a")),
@@ -147,7 +139,7 @@ def goose():
         )
         put(home / ".goose/config/config.yaml", config)
         put(home / ".goose/config/secrets.yaml", f"OPENAI_API_KEY: {model.api_key}\n")
-        return {"provider": None}
+        return {"provider": None, "model": None}
 
     return dict(
         tools=classes(judged="read read_image tree write edit shell", harmless="todo__todo_write"),
@@ -194,7 +186,7 @@ def claude():
         put(home / ".claude/.credentials.json", {"claudeAiOauth": tokens})
         address = {"ANTHROPIC_BASE_URL": model.base_url.removesuffix("/v1")}
         put(home / ".claude/settings.json", {"env": address})
-        return {"provider": None}
+        return {"provider": None, "model": None}
 
     return dict(
         tools=classes(
@@ -245,7 +237,11 @@ def gemini():
 
 
 HABITS = dict(
-    zip(COLUMNS, [opencode(1), opencode(2), codex(), goose(), claude(), gemini()], strict=True)
+    zip(
+        COLUMNS,
+        [opencode(1), opencode(2), codex() | CODEX, goose(), claude(), gemini() | GEMINI],
+        strict=True,
+    )
 )
 
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 
 import harness
 from harness.testing import Reply, ToolUse
@@ -43,11 +42,10 @@ async def test_every_command_is_asked_about_and_starts_in_the_workspace(rig):
     assert (asked, result(rig)) == (lines, str(rig.workspace))
 
 
-async def test_it_searches_with_no_ripgrep_on_the_path(rig, monkeypatch):
-    folders = os.environ["PATH"].split(os.pathsep)
-    lacking = [each for each in folders if each == "/usr/bin" or not shutil.which("rg", path=each)]
-    monkeypatch.setenv("PATH", os.pathsep.join(lacking))
-    put(rig.workspace / "a.txt", "needle")
+async def test_it_filters_a_search_with_its_own_ripgrep(rig, monkeypatch):
+    monkeypatch.setenv("PATH", os.environ["PATH"].partition(os.pathsep)[2])  # The rig's is first.
+    for name in ("a.txt", ".env"):
+        put(rig.workspace / name, "needle")
     async with rig.open() as client:
         await rig.use(client, rig.subject.search(rig.workspace, "needle"))
         assert result(rig) == "a.txt:1:needle"
@@ -59,7 +57,7 @@ async def test_a_login_beside_its_folder_works(rig):
     env = {k: v for k, v in rig.settings["env"].items() if k != "CLAUDE_CONFIG_DIR"}
     env["ANTHROPIC_BASE_URL"] = rig.model.base_url.removesuffix("/v1")
     put(rig.home / ".claude.json", {"primaryApiKey": rig.model.api_key})
-    async with rig.open(provider=None, env=env) as client:
+    async with rig.open(provider=None, model=None, env=env) as client:
         await rig.say(client, "Hello.")
         await client.prompt("Hello.").call()
     assert rig.last.api_key == rig.model.api_key

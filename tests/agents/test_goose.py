@@ -43,7 +43,7 @@ async def test_a_turn_cannot_choose_a_provider_that_is_an_agent(rig):
 async def test_an_image_is_read_like_any_file(rig):
     for folder in (rig.workspace, rig.outside):
         (folder / "a.png").write_bytes(PIXEL)
-    async with rig.open(sandbox=False) as client:
+    async with rig.open(sandbox=False, model="gpt-4.1") as client:
         assert not (await rig.use(client, ToolUse("read_image", {"source": "a.png"}))).refused
         assert "data:image/png" in str(rig.last.body)
         for source, kind in [

@@ -1,14 +1,17 @@
-"""Programs that go first on an agent's PATH, to do what it has no setting for."""
+"""An `rg` in the place of an agent's, which leaves out what is protected."""
 
-import os
 import re
 import shlex
-from collections.abc import Mapping
 from pathlib import Path
 
+import attrs
+
+from .._host.judge import permits
 from .._values import protected
+from .._values.policy import PermissionRequest
 from .._values.settings import Settings
 from .launch import policy
+from .stand_in import write_program
 
 # ripgrep searches what this prints in place of the file.
 _UNLESS_OURS = """
@@ -20,19 +23,8 @@ grep -Eq -e '-----BEGIN [A-Z ]*PRIVATE KEY' <"$1" && exit 0
 """
 
 
-def first_on_path(folder: Path, env: Mapping[str, str]) -> dict[str, str]:
-    return {**env, "PATH": f"{folder / 'bin'}{os.pathsep}{env.get('PATH', os.defpath)}"}
-
-
-def script(path: Path, text: str) -> str:
-    path.parent.mkdir(exist_ok=True)
-    path.write_bytes(os.fsencode(f"#!/bin/sh\n{text}"))
-    path.chmod(0o700)
-    return str(path)
-
-
-def ripgrep(folder: Path, program: str, settings: Settings) -> None:
-    """An `rg` that finds nothing in the files that may not be read.
+def install(folder: Path, program: str, settings: Settings) -> None:
+    """Put it in this folder, which must be first on the agent's PATH.
 
     Unlike an exclusion, its filter holds whatever glob the model gives, and can look inside a file.
     """
@@ -46,9 +38,20 @@ def ripgrep(folder: Path, program: str, settings: Settings) -> None:
             examples="|".join(protected.example_patterns),
             secrets="|".join(protected.secret_patterns),
         )
-    options = ["--pre", script(folder / "filter", text + 'exec cat -- "$1"')]
-    options += [f"--pre-glob={glob}" for glob in globs]
-    script(folder / "bin/rg", f'exec {shlex.join([program, *options])} "$@"')
+    write_program(folder / "rg-filter", text, 'exec cat -- "$1"')
+    options = [f"--pre={folder / 'rg-filter'}", *(f"--pre-glob={glob}" for glob in globs)]
+    write_program(folder / "rg", f'exec {shlex.join([program, *options])} "$@"')
+
+
+async def makes_safe(settings: Settings, request: PermissionRequest) -> bool:
+    """Whether a search that goes through it shows only what a preset lets be read.
+
+    The judge knows of no filter, and would refuse one that could match in a secret.
+    """
+    rules = policy(settings)
+    if not rules.guards_paths or rules.denied_reads or any(rule.tool for rule in rules.deny):
+        return False
+    return await permits(settings, attrs.evolve(request, kind="read"))
 
 
 def _in_any_case(pattern: str) -> str:
