@@ -22,6 +22,7 @@ nav:
       - sessions.md
       - agents.md
       - permissions.md
+      - sandbox.md
       - prompts.md
       - mcp.md
       - remote.md

@@ -33,11 +33,11 @@ def on_path(folder: str) -> Iterator[str]:
     """A folder of PATH, and the installs of the programs in it."""
     yield from _install(folder)
     if not _is_system(realpath(folder)) or folder == "/usr/local/bin":
-        targets = (e.path for e in entries(folder) if e.is_symlink() and "/" in os.readlink(e))
-        for link in targets:
-            if isfile(link) and os.access(link, os.X_OK):
-                yield link
-                yield from _around(realpath(link))
+        links = [e.path for e in entries(folder) if e.is_symlink() and "/" in os.readlink(e)]
+        links = [link for link in links if isfile(link) and os.access(link, os.X_OK)]
+        yield from links
+        for target in {dirname(real): real for real in map(realpath, links)}.values():
+            yield from _around(target)
 
 
 def program(path: str, search_path: str | None) -> Iterator[str]:

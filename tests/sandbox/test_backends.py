@@ -1,6 +1,8 @@
 """Choosing a back end, and doing without one."""
 
 import json
+import os
+import subprocess
 import sys
 
 import pytest
@@ -15,7 +17,9 @@ from harness._sandbox.reach import Access, Reach
 from harness._transport import keeper
 from harness.testing import Call, ScriptedAgent
 
+from ..docs import ROOT
 from ..helpers import say
+from . import unprivileged
 from .backends import use
 from .conftest import put
 
@@ -129,3 +133,15 @@ def test_a_seatbelt_profile_puts_inner_rules_last_and_quotes_paths():
         r'(deny file-write-unlink (literal "/"))',
         r'(deny file-write-unlink (literal "/w\"ork"))',
     ]
+
+
+@linux
+@pytest.mark.skipif(os.geteuid() != 0, reason="the other tests already run without root")
+def test_all_of_it_holds_for_a_user_who_is_not_root(monkeypatch):
+    use("bubblewrap", monkeypatch)
+    tests = ["tests/sandbox/test_reach.py", "tests/transport/test_child.py"]
+    chosen = "test_reach or nothing_is_left or status or to_save or one_session"
+    argv = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "-k", chosen, *tests]
+    env = {"PATH": os.defpath, "CI": "true"}
+    done = subprocess.run(unprivileged.command(*argv), cwd=ROOT, env=env, capture_output=True)
+    assert done.returncode == 0, (done.stdout + done.stderr).decode()
