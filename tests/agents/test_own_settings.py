@@ -106,9 +106,10 @@ async def test_a_reopened_conversation_has_none_of_its_old_settings(rig):
         asked = len(rig.model.requests)
         async with rig.open(**logged_in) as client:
             await client.sessions.load(SESSION, id)
-            await rig.say(client, "Hello.")
-        assert (len(own.requests), len(rig.model.requests)) == (2, asked)
-        assert "whoami" not in str(own.requests[-1].tools)
+            own.on("Who?", Reply(tool=rig.subject.mcp("tracker", "whoami")))
+            await rig.say(client, "Who?")
+        assert (len(own.requests), len(rig.model.requests)) == (3, asked)
+        assert "signed in" not in str(own.requests[-1].tool_results)
 
 
 @on("goose")
