@@ -70,29 +70,25 @@ class Tapped(harness.Runtime):
     @asynccontextmanager
     async def connect(self, settings):
         async with self.agent.connect(settings) as stream:
-            self.wires.append(wire := [])
+            self.wires.append(wire := Wire(settings))
             try:
-                yield _Tap(stream, wire)
+                yield stream
             finally:
                 wire.append(("ended", {}))
 
+    def tap(self, secrets):
+        return self.wires[-1]
 
-class _Tap(trio.abc.Stream):
-    def __init__(self, stream, wire):
-        self.stream, self.wire, self.unfinished = stream, wire, b""
 
-    async def send_all(self, data):
-        self.wire.append(("sent", json.loads(data)))
-        await self.stream.send_all(data)
+class Wire(list):
+    def __init__(self, settings):
+        self.settings = settings
 
-    async def receive_some(self, max_bytes=None):
-        data = await self.stream.receive_some(max_bytes)
-        *lines, self.unfinished = (self.unfinished + data).split(b"\n")
-        self.wire += [("received", json.loads(line)) for line in lines]
-        return data
+    def sent(self, line):
+        self.append(("sent", json.loads(line)))
 
-    async def wait_send_all_might_not_block(self):
-        raise NotImplementedError
+    def received(self, line):
+        self.append(("received", json.loads(line)))
 
-    async def aclose(self):
-        await self.stream.aclose()
+    def ended(self, error):
+        pass

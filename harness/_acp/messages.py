@@ -62,6 +62,12 @@ class Option:
     current_value: Any = None
     options: tuple[Choice, ...] = ()
 
+    @property
+    def choices(self) -> dict[str, str]:
+        """The name of each value, whatever group it is in."""
+        flat = (choice for group in self.options for choice in group.options or [group])
+        return {choice.value: choice.name for choice in flat if choice.value is not None}
+
 
 @attrs.define(eq=False, repr=False, slots=False)
 class Mode:

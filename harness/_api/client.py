@@ -10,33 +10,35 @@ from .._acp.messages import Initialized
 from .._agents import Agent, runtime_for
 from .._engine.core import Engine, open_engine
 from .._engine.names import Key
+from .._engine.view import View
 from .._util import checks
 from .._values.events import Notice
 from .._values.info import HarnessInfo, Session, Statistics
 from .._values.keywords import SettingsKeywords
 from .._values.settings import Settings
 from .prompt import Prompt
-from .sessions import Sessions, borrow
+from .sessions import Sessions
 
 
 class Client:
-    """Drives one kind of agent in one workspace. Get one from `open_client`.
+    """Drives one kind of agent. Get one from `open_client`.
 
     Any number of tasks may share it. Using it after its block is a `trio.ClosedResourceError`.
 
     Attributes:
         sessions: Its named sessions and the agent's stored conversations.
-        settings: What it was opened with.
+        settings: What it was opened with, and what `using` has changed.
         runtime_id: The agent's short name, such as "opencode".
     """
 
-    def __init__(self, engine: Engine, scope: str = "") -> None:
-        self.sessions: Sessions = Sessions(engine, scope)
-        self.settings: Settings = engine.services.settings
-        self.runtime_id: str = engine.services.runtime.id
+    def __init__(self, engine: Engine, view: View, scope: str = "") -> None:
+        self.sessions: Sessions = Sessions(engine, view, scope)
+        self.settings: Settings = view.settings
+        self.runtime_id: str = view.runtime.id
         self._engine = engine
+        self._view = view
         self._scope = scope
-        self._blank = Prompt(engine, Key(scope, None, None))
+        self._blank = Prompt(engine, view, Key(view.workspace, scope, None, None))
 
     def prompt(self, text: str | None = None) -> Prompt:
         """Begin to describe a turn. `prompt(text)` is short for `prompt().user(text)`."""
@@ -44,18 +46,33 @@ class Client:
 
     async def open_session(self, name: str, *, principal: str | None = None) -> Session:
         """Open a session without a turn, to see its `configuration`. Raises what a turn would."""
-        return (await self.sessions._run(name, principal, None)).session
+        return await self.sessions._open(name, principal)
 
     def scoped(self, scope: str) -> "Client":
         """A view of this client with session names of its own, which no other view can reach."""
         part = checks.word(scope, "scope")
-        return Client(self._engine, f"{self._scope}{len(part)}:{part}")
+        return Client(self._engine, self._view, f"{self._scope}{len(part)}:{part}")
+
+    def using(self, **keywords: Unpack[SettingsKeywords]) -> "Client":
+        """A view of this client with other settings. It shares the pool, and needs no closing.
+
+        Names belong to their workspace. If a name's next turn comes with other settings, its
+        conversation is reopened under them.
+
+        Raises:
+            ValueError: A setting is not valid, or is `pool` or `state_dir`.
+            UnsupportedOperation: The agent is known to lack what a setting needs.
+        """
+        for name in keywords.keys() & {"pool", "state_dir"}:
+            raise ValueError(f"all views share the client's {name}: give it to open_client")
+        view = View(self._view.runtime, checks.evolve(self.settings, keywords, "setting"))
+        if keywords.keys() & {"tools", "mcp_auth", "mcp_servers"}:
+            view.check_servers()
+        return Client(self._engine, view, self._scope)
 
     def is_alive(self) -> bool:
         """False once the client is closed, or while its agent fails to start. True may be wrong."""
-        pool = self._engine.pool
-        running = any(process.info for process in pool.processes)
-        return not self._engine.closed and (running or not pool.failed_starts)
+        return not self._engine.closed and self._engine.pool.can_start(self._view)
 
     def notices(self) -> list[Notice]:
         """The latest 200 things that the agent reported outside its answers, oldest first."""
@@ -74,7 +91,7 @@ class Client:
         return (await self._initialized()).protocol_version or 0
 
     async def _initialized(self) -> Initialized:
-        async with borrow(self._engine) as process:
+        async with self._engine.visit(self._view) as process:
             assert process.info
             return process.info
 
@@ -102,7 +119,7 @@ async def open_client(
         raise ValueError(f"settings must be a Settings, not {type(settings).__name__}")
     settings = settings or Settings(workspace=keywords.get("workspace", "."))
     settings = checks.evolve(settings, keywords, "setting")
-    runtime = runtime_for(agent)
-    runtime.check(settings)
-    async with open_engine(runtime, settings) as engine:
-        yield Client(engine)
+    view = View(runtime_for(agent), settings)
+    view.check_servers()
+    async with open_engine(view) as engine:
+        yield Client(engine, view)

@@ -7,10 +7,12 @@ from typing import Any, Generic, NamedTuple, TypeVar, Unpack, overload
 import attrs
 import trio
 
+from .._engine import turn as engine_turn
 from .._engine.core import Engine
 from .._engine.names import Key
 from .._engine.services import logger
-from .._engine.turn import TurnState
+from .._engine.session import Session
+from .._engine.view import View
 from .._util import checks
 from .._util.aliases import Duration, Json, StrPath
 from .._values.events import Attachment, Completed, Failed
@@ -55,29 +57,37 @@ class Prompt:
     Get one from `Client.prompt`. Nothing is sent before `call` or entering `stream`.
     """
 
-    __slots__ = ("_engine", "_key", "_plan")
+    __slots__ = ("_engine", "_key", "_plan", "_view")
 
-    def __init__(self, engine: Engine, key: Key, plan: _Plan = _Plan()) -> None:  # noqa: B008
+    def __init__(self, engine: Engine, view: View, key: Key, plan: _Plan = _Plan()) -> None:  # noqa: B008
         self._engine = engine
+        self._view = view
         self._key = key
         self._plan = plan
 
     def session(self, name: str) -> "Prompt":
         """Run in a named conversation. Without one, the turn has a throwaway session."""
-        key = Key(self._key.scope, self._key.principal, checks.session_name(name))
-        return Prompt(self._engine, key, self._plan)
+        workspace, scope, principal, _ = self._key
+        key = Key(workspace, scope, principal, checks.session_name(name))
+        return Prompt(self._engine, self._view, key, self._plan)
 
     def principal(self, name: str | None) -> "Prompt":
         """Run on behalf of a user: in their own sessions, with their MCP credentials."""
-        key = Key(self._key.scope, checks.principal(name), self._key.name)
-        return Prompt(self._engine, key, self._plan)
+        workspace, scope, _, session = self._key
+        key = Key(workspace, scope, checks.principal(name), session)
+        return Prompt(self._engine, self._view, key, self._plan)
 
     def user(self, text: str) -> "Prompt":
         """Append text. The agent gets each piece as a block of its own."""
         blocks, options, wait_if_busy, attached_bytes = self._plan
         if checks.text(text, "a prompt"):
             blocks = (*blocks, {"type": "text", "text": text})
-        return Prompt(self._engine, self._key, _Plan(blocks, options, wait_if_busy, attached_bytes))
+        return Prompt(
+            self._engine,
+            self._view,
+            self._key,
+            _Plan(blocks, options, wait_if_busy, attached_bytes),
+        )
 
     def attach(
         self,
@@ -102,10 +112,10 @@ class Prompt:
         """
         from .attachments import to_block
 
-        plan, settings = self._plan, self._engine.services.settings
+        plan, settings = self._plan, self._view.settings
         block, total = to_block(source, mime_type, name, settings, plan.attached_bytes)
         plan = plan._replace(blocks=(*plan.blocks, block), attached_bytes=total)
-        return Prompt(self._engine, self._key, plan)
+        return Prompt(self._engine, self._view, self._key, plan)
 
     def options(
         self, options: Options | None = None, /, **keywords: Unpack[OptionsKeywords]
@@ -115,12 +125,12 @@ class Prompt:
             raise ValueError(f"options must be an Options, not {type(options).__name__}")
         given = attrs.asdict(options, filter=lambda _, value: value is not None) if options else {}
         merged = checks.evolve(self._plan.options, given | keywords, "option")
-        return Prompt(self._engine, self._key, self._plan._replace(options=merged))
+        return Prompt(self._engine, self._view, self._key, self._plan._replace(options=merged))
 
     def wait_if_busy(self, seconds: Duration) -> "Prompt":
         """Wait at most this long for the session or the pool. With 0, fail at once."""
         limit = checks.seconds(seconds, "wait_if_busy", zero=True)
-        return Prompt(self._engine, self._key, self._plan._replace(wait_if_busy=limit))
+        return Prompt(self._engine, self._view, self._key, self._plan._replace(wait_if_busy=limit))
 
     @overload
     async def call(self, *, output: None = None) -> Response[None]: ...
@@ -144,30 +154,27 @@ class Prompt:
             ValueError: The prompt is empty, or `output` has a type that JSON cannot hold.
         """
         await trio.lowlevel.checkpoint_if_cancelled()
-        review = None
+        blocks, review = self._blocks(), None
         if output is not None:
             from .review import Review
 
-            review = Review(output, repairs, self._engine.services.secrets)
-        state = self._new_turn(collect=True)
-        if review:
-            state.review = review
-            state.blocks.append(review.request)
+            review = Review(output, repairs)
+            blocks.append(review.request)
+        session, turn = self._make_turn(blocks, review, collect=True)
+        said = turn.output
         try:
-            self._engine.submit(self._key, state)
-            await state.finished()
+            session.submit(turn)
+            while said.outcome is None:
+                await said.changed()
         finally:
-            state.cancel()
-        assert state.text is not None
-        assert state.outcome
-        content = state.text.decode()
-        if isinstance(state.outcome, Failed):
-            state.outcome.cause.partial = content
-            raise state.outcome.cause
+            session.cancel(turn)
+        assert said.text is not None
+        content = said.text.decode()
+        if isinstance(said.outcome, Failed):
+            said.outcome.cause.partial = content
+            raise said.outcome.cause
         value = review.value if review else None
-        return Response(
-            content, state.outcome, value, tuple(state.attachments), tuple(state.refused)
-        )
+        return Response(content, said.outcome, value, tuple(said.attachments), tuple(said.refused))
 
     def stream(self) -> AbstractAsyncContextManager[Turn, None]:
         """Run the turn inside an `async with` block, which gives a `Turn` to iterate.
@@ -180,32 +187,30 @@ class Prompt:
         """
         return _Stream(self)
 
-    def _new_turn(self, *, collect: bool) -> TurnState:
-        engine = self._engine
-        engine.check_open()
-        blocks, options, wait_if_busy, _ = self._plan
+    def _blocks(self) -> list[Json]:
+        self._engine.check_open()
+        blocks = self._plan.blocks
         if all("text" in block and block["text"].isspace() for block in blocks):
             raise ValueError("the prompt is empty: give it text with prompt(text) or user(text)")
-        settings = engine.services.settings
-        state = TurnState(
-            list(blocks),
-            (options.provider, options.model, options.mode),
-            options.timeout or settings.timeout,
-            wait_if_busy,
-            collect=collect,
-        )
-        if idle_timeout := options.idle_timeout or settings.idle_timeout:
-            state.idle_timeout, state.watched = idle_timeout, True
-        if settings.observer:
-            principal, name = self._key.principal, self._key.name
-            text = "\n".join(block["text"] for block in blocks if "text" in block)
-            model = options.model or settings.model
-            info = TurnInfo(engine.services.runtime.id, name, principal, model, text)
+        return list(blocks)
+
+    def _make_turn(
+        self, blocks: list[Json], review: engine_turn.Review | None, *, collect: bool
+    ) -> tuple[Session, engine_turn.Turn]:
+        view, (asked, options, wait_if_busy, _) = self._view, self._plan
+        observer = None
+        if view.settings.observer:
+            text = "\n".join(block["text"] for block in asked if "text" in block)
+            model = options.model or view.settings.model
+            info = TurnInfo(view.runtime.id, self._key.name, self._key.principal, model, text)
             try:
-                state.observer, state.watched = settings.observer(info), True
+                observer = view.settings.observer(info)
             except Exception:
                 logger.exception("a turn's observer failed")
-        return state
+        turn = engine_turn.Turn(
+            view, blocks, options, wait_if_busy, observer, review, collect=collect
+        )
+        return self._engine.session(self._key), turn
 
 
 class _Stream:
@@ -213,18 +218,20 @@ class _Stream:
 
     def __init__(self, prompt: Prompt) -> None:
         self._prompt = prompt
-        self._state: TurnState | None = None
+        self._turn: Turn | None = None
 
     @trio.lowlevel.enable_ki_protection
     async def __aenter__(self) -> Turn:
         await trio.lowlevel.checkpoint_if_cancelled()
-        if self._state:
+        if self._turn:
             raise RuntimeError("a stream runs once: call stream() again for another turn")
-        self._state = self._prompt._new_turn(collect=False)
-        self._prompt._engine.submit(self._prompt._key, self._state)
-        return Turn(self._state)
+        session, turn = self._prompt._make_turn(self._prompt._blocks(), None, collect=False)
+        self._turn = Turn(session, turn)
+        session.submit(turn)
+        await trio.lowlevel.cancel_shielded_checkpoint()
+        return self._turn
 
     @trio.lowlevel.enable_ki_protection
     async def __aexit__(self, *_: object) -> None:
-        assert self._state
-        self._state.cancel()
+        assert self._turn
+        self._turn.cancel()

@@ -32,17 +32,18 @@ class Review:
 
     value: Any = None
 
-    def __init__(self, kind: Any, repairs: int, mask: Callable[[str], str]) -> None:
+    def __init__(self, kind: Any, repairs: int) -> None:
         self._repairs = checks.count(repairs, "repairs", least=0)
         if not callable(kind) and type(kind).__module__ not in ("types", "typing"):
             raise ValueError(f"output must be a type, not an instance of {type(kind).__name__}")
         self._shape, self._schema = _described(kind)
-        self._mask = mask
         self._attempts = 0
         self._usage: TokenUsage | None = None
         self.request = self._block(f"\n\n{_ASK}")
 
-    def __call__(self, text: str, completed: Completed) -> list[Json] | Completed | Failed:
+    def __call__(
+        self, text: str, completed: Completed, mask: Callable[[str], str]
+    ) -> list[Json] | Completed | Failed:
         self._attempts += 1
         self._usage = _sum(self._usage, completed.usage)
         if len(text) > TYPED_ANSWER_CHARACTERS:
@@ -51,7 +52,7 @@ class Review:
         try:
             self.value = find(text, self._shape)
         except Mismatch as mismatch:
-            reason = self._mask(whole(str(mismatch)))
+            reason = mask(whole(str(mismatch)))
         else:
             return Completed(completed.reason, self._usage)
         if completed.reason != StopReason.END_TURN:

@@ -2,12 +2,13 @@
 
 from collections.abc import AsyncIterator
 from time import perf_counter
-from typing import Self
+from typing import Self, cast
 
 import trio
 from trio.lowlevel import checkpoint_if_cancelled
 
-from .._engine.turn import TurnState
+from .._engine import turn as engine_turn
+from .._engine.session import Session
 from .._values.events import Completed, Event, Failed, Text
 from .._values.policy import PermissionRequest
 
@@ -24,8 +25,10 @@ class Turn:
     `stream()` block does. Iterating from two tasks at once is a `trio.BusyResourceError`.
     """
 
-    def __init__(self, state: TurnState) -> None:
-        self._state = state
+    def __init__(self, session: Session, turn: engine_turn.Turn) -> None:
+        self._session = session
+        self._turn = turn
+        self._output = turn.output
         self._waiting = False
         self._exhausted = False
         self._until_check = 0
@@ -34,39 +37,50 @@ class Turn:
     @property
     def outcome(self) -> Completed | Failed | None:
         """The terminal event, or None while the turn runs. It is always set after the block."""
-        return self._state.outcome
+        return self._output.outcome
 
     @property
     def refused(self) -> tuple[PermissionRequest, ...]:
         """What the agent has asked to do in this turn, and was refused."""
-        return tuple(self._state.refused)
+        return tuple(self._output.refused)
 
     def cancel(self) -> None:
         """End the turn now, from any task: the next event is `Failed` with `TurnCancelled`.
 
         This does nothing to a turn that has already ended, whose events still all arrive.
         """
-        self._state.cancel()
+        self._session.cancel(self._turn)
 
     def content(self) -> AsyncIterator[str]:
         """Iterate the text of the answer alone. Raises the cause if the turn fails."""
         return _Content(self)
 
+    def take_nowait(self, limit: int | None = None) -> list[Event]:
+        """Take the events that have already come, up to `limit`, without waiting for any."""
+        output = self._output
+        count = len(output.events) if limit is None else min(limit, len(output.events))
+        events = [output.take() for _ in range(count)]
+        if output.outcome and not self._exhausted and count != limit:
+            self._exhausted = True
+            events.append(output.outcome)
+        return cast("list[Event]", events)  # Only a load queues `UserText`.
+
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Event:
-        state = self._state
+        output = self._output
         if self._waiting:
             raise trio.BusyResourceError("another task is already iterating this turn")
-        if self._until_check and (state.events or state.outcome):
+        if self._until_check and (output.events or output.outcome):
             self._until_check -= 1
             await checkpoint_if_cancelled()
         else:
             self._waiting = True
             try:
-                if not state.events and not state.outcome:
-                    await state.changed()
+                if not output.events and not output.outcome:
+                    while not output.events and not output.outcome:
+                        await output.changed()
                     self._yield_at = perf_counter() + _TIME_SLICE
                 elif perf_counter() > self._yield_at:
                     await trio.lowlevel.checkpoint()
@@ -76,13 +90,13 @@ class Turn:
             finally:
                 self._waiting = False
             self._until_check = _EVENTS_PER_CHECK
-        if state.events:
-            return state.take()  # type: ignore[return-value]  # Only a load queues `UserText`.
+        if output.events:
+            return output.take()  # type: ignore[return-value]
         if self._exhausted:
             raise StopAsyncIteration
         self._exhausted = True
-        assert state.outcome
-        return state.outcome
+        assert output.outcome
+        return output.outcome
 
 
 class _Content:

@@ -1,324 +1,234 @@
-"""A session's conversation, and how it is attached to a process. Only its actor calls this."""
+"""A session's conversation: its name in the store, and how it is opened on a process."""
 
-import math
-from collections.abc import Callable
-from contextlib import suppress
-from typing import TYPE_CHECKING
-
-import trio
+import copy
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from .._acp import messages
+from .._acp.seen_ids import SeenIds
 from .._util.aliases import Json
+from .._values import info
 from .._values.errors import (
     AgentError,
     AgentUnavailable,
-    AtCapacity,
     AuthRequired,
-    ConnectionLost,
-    HarnessError,
     SessionBusy,
     SessionLost,
     UnsupportedOperation,
 )
-from .._values.events import Completed, StopReason
-from .._values.info import Operation, Session
-from .connection import AgentConnection
-from .errand import Errand
-from .names import Key, StoredName
-from .options import Negotiator
-from .pool import ProcessPool
-from .seen_ids import SeenIds
-from .services import Services
-from .turn import TurnState
+from .._values.events import Failed
+from .._values.info import Operation
+from .connection import Connection, Owner
+from .names import Key, Names, Record
+from .orders import Order
+from .output import Output
+from .pool import Seat
+from .process import AgentProcess
 
-if TYPE_CHECKING:
-    from .store import Store
-
-_REATTACH_TRIES = 3  # Where the agent dies or hangs on a reattach, and does not refuse it.
-_TRANSIENT_PAUSES = (0.1, 0.4, 1.0, 2.0)
+_holders = itertools.count(1)
 
 
 class Conversation:
-    wake_actor: Callable[[], None]
-    send_next: Callable[[], None]
-    connection: AgentConnection | None = None
-    id: str | None = None
-    info: Session | None = None  # As of the last time that it was attached.
-    has_context = False  # Whether it has had a finished turn.
+    """Only its session's actor changes it. `is_open` tells whether any session has an id."""
 
-    _lost: SessionLost | None = None  # Not yet told to anyone.
-    _failed_reattaches = 0
+    id: str | None = None
+    has_context = False  # Whether it has had a finished turn.
+    _info: info.Session | None = None  # As of the last time that it was attached.
+    _saved: Record | None = None  # As the store has it, once the name is claimed.
 
     def __init__(
-        self,
-        services: Services,
-        pool: ProcessPool,
-        store: "Store | None",
-        key: Key,
-        is_held: Callable[[str, "Conversation"], bool],
+        self, key: Key, names: Names, ids: SeenIds, is_open: Callable[[str], bool]
     ) -> None:
-        self.name, self.principal = key.name, key.principal
-        self._services = services
-        self._pool = pool
-        self._stored = StoredName(store, key) if store and key.name else None
-        self._is_held = is_held
+        self.key = key
+        self._names = names
+        self._is_open = is_open
+        self._holder = next(_holders)
         self._originals: dict[str, str] = {}
-        self._standing: Json = {}  # What every call that opens the session carries.
-        self.seen_ids = SeenIds()
-        self._idle_since = trio.current_time()
+        self._seen_ids = ids
 
-    @property
-    def running_turn(self) -> TurnState | None:
-        return self.connection.updates.turn if self.connection else None
-
-    @property
-    def expires_at(self) -> float:
-        if self.name and (self.id or self._lost):
-            return self._idle_since + self._services.settings.pool.session_ttl
-        return -math.inf
-
-    def ready_for(self, turn: TurnState) -> AgentConnection | None:
-        """The connection, if the turn's prompt can go out with no need to `prepare`."""
-        connection = self.connection
-        if not connection or connection.options.settled != turn.selection or connection.must_leave:
-            return None
-        recorded = not self._stored or self._stored.conversation == self.id
-        return connection if turn.blocks and recorded else None
-
-    def describe(self) -> Session | None:
-        if self.name and self.id and (connection := self.connection):
+    def describe(self, connection: Connection | None) -> info.Session | None:
+        if self.key.name and connection:
             title, usage = connection.updates.title, connection.updates.usage
-            self.info = Session(
-                self.name,
-                self.principal,
-                self.id,
+            self._info = info.Session(
+                self.key.name,
+                self.key.principal,
+                connection.id,
                 connection.options.configuration,
-                title or (self.info.title if self.info else None),
+                title or (self._info.title if self._info else None),
                 *((usage.context_used, usage.context_size) if usage else ()),
             )
-        return self.info if self.id else None
+        return self._info if self.id else None
 
-    def went_idle(self) -> None:
-        self._idle_since = trio.current_time()
-        if (connection := self.connection) and not connection.prompted:
-            connection.idle_since = self._idle_since
-            self._pool.rebalance()
+    def note_finished_turn(self) -> None:
+        self.has_context = True
 
-    async def prepare(self, turn: TurnState) -> AgentConnection | None:
-        """Make the session ready for a turn's prompt. None if there is no prompt to send."""
-        if self.connection and self.connection.own_model != self._own_model(turn):
-            await self.detach()
-        if self.connection:
-            self.connection.idle_since = None
-        if self._stored and not self._stored.held:
-            await self._stored.hold(turn)
-            if not self._stored.held:
-                return None
-            self.id = self._stored.conversation
-            self.has_context = bool(self.id)
-        if isinstance(turn, Errand) and turn.id:
-            await self._adopt(turn, turn.id)
-        elif not self.connection and not self._lost:
-            await self._attach(turn)
-        if self._lost and turn.outcome is None:
-            # Told once, and only to a turn that is still there to hear it.
-            lost, self._lost = self._lost, None
-            turn.fail(lost)
-            await self._record()
-        if not (connection := self.connection):
-            return None
-        if turn.outcome is None and turn.blocks:
-            await self._record()
-        await connection.options.apply(turn.selection, connection.request)
-        if isinstance(turn, Errand):
-            await self._finish(turn, connection)
-        return connection
-
-    async def detach(self) -> None:
-        """Close the session on its process, and give up the seat."""
-        connection, closed = self.connection, trio.Event()
-        if connection and self._send_close(connection, closed.set):
-            self.abandon()
-            with trio.move_on_after(self._services.settings.cancel_grace):
-                await closed.wait()
-            if not closed.is_set():
-                connection.process.retire()  # It may still hold the session.
-        self.abandon()
-
-    def poison(self) -> None:
-        """Leave a process that will not answer a prompt, without waiting for anything."""
-        assert self.connection
-        self.connection.process.retire()
-        self._send_close(self.connection, lambda: None)
-        self.abandon()
-
-    def abandon(self) -> None:
-        self.describe()
-        connection, self.connection = self.connection, None
-        if connection:
-            self._unseat(connection)
-
-    async def end(self, *, forget: bool) -> None:
-        await self.detach()
-        if self._stored:
-            # A conversation whose loss nobody has heard of stays, for a later program to report.
-            await self._stored.release(forget=forget and bool(self.id))
-
-    async def _record(self, *, adopted: bool = False) -> None:
-        if self._stored:
-            await self._stored.record(self.id, adopted=adopted)
-
-    async def _attach(self, turn: TurnState, operation: Operation | None = None) -> None:
-        for pause in _TRANSIENT_PAUSES:
-            try:
-                return await self._attach_once(turn, operation)
-            except HarnessError as error:
-                if not self._services.runtime.is_transient(error):
-                    raise
-            with turn.bind(trio.CancelScope()):
-                await trio.sleep(pause)
-            if turn.outcome:
-                return
-        await self._attach_once(turn, operation)
-
-    async def _attach_once(self, turn: TurnState, operation: Operation | None) -> None:
-        services = self._services
-        connection = AgentConnection(services, self, Negotiator(services, self._originals))
-        connection.own_model = self._own_model(turn)
-        turn.obstacle = AtCapacity("the pool has no room for another session: see `Pool`")
-        try:
-            with turn.bind(trio.move_on_at(turn.patience)):
-                await self._pool.seat(connection)
-            if not connection.seated:
-                return turn.fail(turn.obstacle)
-            turn.obstacle = None
-            capabilities = await connection.process.started()
-            if operation:
-                require(services, capabilities, operation)
-            services.runtime.before_open(services.settings, connection.version)
-            self._standing = _system_prompt(services, capabilities)
-            self._standing["mcpServers"] = await services.mcp.acquire(self, capabilities)
-            if operation:
-                replay_to = turn if operation is Operation.LOAD else None
-                await connection.open(operation, self._params(sessionId=self.id), replay_to)
-            elif self.id:
-                await self._reattach(connection, capabilities)
-            if not connection.id and not self._lost:
-                await connection.open("session/new", self._params())
-                self.id, self.info = connection.id, None
-        finally:
-            if connection.id:
-                self.connection = connection
-            elif connection.seated:
-                self._unseat(connection)
-        if self.connection:
-            await self._set_up(connection)
-
-    async def _set_up(self, connection: AgentConnection) -> None:
-        try:
-            await connection.set_up()
-        except Exception:
-            await self.detach()
-            self.id = self.id if self.has_context else None
-            raise
-
-    def _own_model(self, turn: TurnState) -> str | None:
-        settings, (_, model, _) = self._services.settings, turn.selection
-        differs = model and model != settings.model
-        relaunch = differs and self._services.runtime.needs_relaunch_for_model(settings)
-        return model if relaunch else None
-
-    async def _reattach(self, connection: AgentConnection, offered: messages.Capabilities) -> None:
-        why = f"{self._services.runtime.id} can neither resume nor load a session"
-        for operation in filter(offered.offers, (Operation.RESUME, Operation.LOAD)):
-            try:
-                await connection.open(operation, self._params(sessionId=self.id))
-            except AuthRequired:
-                raise
-            except (AgentError, AgentUnavailable, ConnectionLost) as error:
-                if self._services.runtime.is_transient(error):
-                    raise
-                why = f"{operation} failed: {error}"
-                if not isinstance(error, AgentError):
-                    # A process that others were using may have died of anything.
-                    died = isinstance(error, ConnectionLost)
-                    self._failed_reattaches += not died or connection.process.last_calls == 1
-                    if self._failed_reattaches < _REATTACH_TRIES:
-                        raise
-                    break
-            else:
-                self._failed_reattaches = 0
-                return
-        if self.has_context:
-            self._lost = SessionLost(f"the conversation of session {self.name!r} is lost: {why}")
-        self.id, self.has_context, self._failed_reattaches = None, False, 0
+    def start_afresh(self) -> None:
+        self.id, self.has_context, self._info = None, False, None
         self._originals.clear()
 
-    async def _adopt(self, errand: Errand, id: str) -> None:
-        """Put a stored conversation under this name."""
+    # Its name.
+
+    async def claim(self) -> bool:
+        """Hold the name, and take up what it had. False while another program has it open."""
+        if self.key.name and not self._saved:
+            if not (saved := await self._names.claim(self.key, self._holder)):
+                return False
+            self._saved, self.id, self.has_context = saved, saved.id, saved.has_context
+            self._originals.update(saved.originals)
+        return True
+
+    @property
+    def is_saved(self) -> bool:
+        saved = self._saved
+        return not saved or (saved.id == self.id and saved.originals == self._originals)
+
+    async def save(self, *, adopted: bool = False) -> None:
+        """Comes before a prompt. A kill may follow, so the turn is taken to have finished."""
+        if not self.is_saved:
+            record = Record(self.id, True, dict(self._originals))
+            await self._names.save(self.key, self._holder, record, exclusive=adopted)
+            self._saved = record
+
+    def release(self, idle_for: float) -> None:
+        if self._saved:  # A conversation that never had a prompt is not worth a name.
+            id = self.id if self.id == self._saved.id else None
+            record = Record(id, self.has_context, self._originals)
+            self._names.release(self.key, self._holder, record, idle_for)
+
+    @contextmanager
+    def adopting(self, id: str) -> Iterator[None]:
+        """Put a stored conversation under this name, unless the block fails."""
         if self.id not in (None, id) and self.has_context:
-            raise SessionBusy(f"session {self.name!r} holds another conversation: close it first")
-        if self._is_held(id, self):
+            raise SessionBusy(
+                f"session {self.key.name!r} holds another conversation: close it first"
+            )
+        if self.id != id and self._is_open(id):
             raise SessionBusy(f"conversation {id!r} is open under another name: close that first")
-        if self.connection and errand.operation:  # Before anything is given up for it.
-            require(self._services, self.connection.offered, errand.operation)
-        had_context, self.id = self.has_context, id
+        had_context, self.id, self.has_context = self.has_context, id, True
         try:
-            await self.detach()
-            await self._record(adopted=True)
-            self.has_context = True
-            await self._attach(errand, errand.operation)
-        finally:
-            if self.connection:
-                self._lost = None
-            elif not had_context:
-                self.id, self.has_context = None, False
-                await self._record()
+            yield
+        except BaseException:
+            if not had_context:
+                self.start_afresh()
+            raise
 
-    async def _finish(self, errand: Errand, connection: AgentConnection) -> None:
-        if errand.operation is Operation.FORK and errand.outcome is None:
-            require(self._services, connection.offered, Operation.FORK)
-            result = await connection.request(Operation.FORK, self._params())
+    # Its place on a process.
+
+    async def attach(self, seat: Seat, owner: Owner, order: Order | None) -> Connection:
+        """Open it on the seat's process, as an order says or in the best way there is."""
+        process, view = seat.process, seat.process.view
+        try:
+            await process.started()
+            if order and order.operation:
+                process.require(order.operation)
+            view.runtime.before_open(view.settings, process.version)
+            standing = {"cwd": view.cwd, **_system_prompt(process)}
+            standing["mcpServers"] = await process.mcp.acquire(owner, process.offered)
+            opening = _Opening(seat, owner, standing, self._originals, self._seen_ids)
+            if order and order.operation and self.id:
+                connection = await opening.reopen(order.operation, self.id, order.history)
+            elif self.id and (reattached := await self._reattach(opening, self.id)):
+                connection = reattached
+            else:
+                self.start_afresh()
+                connection = await opening.create()
+        except BaseException:
+            seat.leave(still_open=False)
+            raise
+        self.id = connection.id
+        try:
+            await connection.set_up(opening.params)
+            if order and isinstance(order.history.outcome, Failed) and not order.outcome:
+                raise order.history.outcome.cause
+        except Exception:
+            await connection.aclose()
+            if not self.has_context:
+                self.start_afresh()
+            raise
+        return connection
+
+    async def _reattach(self, opening: "_Opening", id: str) -> Connection | None:
+        """None if that is not possible, and there is nothing to lose."""
+        process, runtime = opening.process, opening.process.view.runtime
+        refusal = None
+        for operation in filter(process.offered.offers, (Operation.RESUME, Operation.LOAD)):
+            try:
+                return await opening.reopen(operation, id, None)
+            except AgentError as error:
+                if isinstance(error, AuthRequired) or runtime.is_transient(error):
+                    raise
+                refusal = error
+        if not self.has_context:
+            return None
+        subject = f"the conversation of session {self.key.name!r}"
+        if not refusal:
+            raise SessionLost(f"{subject} is lost: {runtime.id} can neither resume nor load one")
+        if await runtime.is_gone(refusal, opening.connection, opening.params):
+            raise SessionLost(f"{subject} is lost: {refusal}")
+        kept = copy.copy(refusal)
+        kept.args = (
+            f"{subject} could not be reopened: {refusal}. It is kept: try again, or close the "
+            "session to start afresh",
+        )
+        raise kept
+
+
+class _Opening:
+    """The calls that open a session. Each leaves its parameters and its connection here."""
+
+    params: Json
+    connection: Connection
+
+    def __init__(
+        self, seat: Seat, owner: Owner, standing: Json, originals: dict[str, str], ids: SeenIds
+    ) -> None:
+        self.process = seat.process
+        self._standing = standing
+        self._connect: Callable[[str], Connection] = lambda id: Connection(
+            seat, id, owner, standing, originals, ids
+        )
+
+    async def create(self) -> Connection:
+        def on_result(result: Json) -> None:
             if not (id := messages.read(result, messages.SessionState).session_id):
-                raise AgentError("the agent answered session/fork without a session id")
-            errand.forked_id = id
-            # Its own actor opens it afresh, wherever the pool seats it.
-            if connection.offered.offers(Operation.CLOSE):
-                await connection.process.request(Operation.CLOSE.value, {"sessionId": id})
-        if session := self.describe():
-            errand.session = session
-        errand.settle(Completed(StopReason.END_TURN))
+                raise AgentUnavailable("the agent answered session/new without a session id")
+            self.connection = self._connect(id)
+            with self._hanging_up_on_failure():
+                self.connection.opened(result)
 
-    def _params(self, **more: object) -> Json:
-        services = self._services
-        params = {"cwd": services.workspace, **self._standing, **more}
-        return services.runtime.session_params(services.settings, params)
+        with self.process.router.creating():
+            return await self._call("session/new", {}, on_result)
 
-    def _send_close(self, connection: AgentConnection, on_answer: Callable[[], None]) -> bool:
-        if connection.offered.offers(Operation.CLOSE):
-            with suppress(HarnessError):
-                params = {"sessionId": connection.id}
-                connection.process.peer.call(Operation.CLOSE, params, lambda _: on_answer())
-                return True
-        return False
+    async def reopen(self, operation: Operation, id: str, history: Output | None) -> Connection:
+        self.connection = self._connect(id)
+        self.connection.updates.begin(history if operation is Operation.LOAD else None)
+        with self._hanging_up_on_failure():
+            return await self._call(operation, {"sessionId": id}, self.connection.opened)
 
-    def _unseat(self, connection: AgentConnection) -> None:
-        connection.hang_up()
-        self._services.mcp.release(self)
-        self._pool.leave(connection)
+    async def _call(self, method: str, more: Json, on_result: Callable[[Json], None]) -> Connection:
+        view = self.process.view
+        self.params = view.runtime.session_params(view.settings, self._standing | more)
+        try:
+            await self.process.ask(method, self.params, on_result)
+        except AgentError as error:
+            raise view.runtime.explain(error) from None
+        return self.connection
+
+    @contextmanager
+    def _hanging_up_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.connection.hang_up()
+            raise
 
 
-def _system_prompt(services: Services, offered: messages.Capabilities) -> Json:
-    text = services.settings.system_prompt
-    if not text or services.runtime.delivers_system_prompt:
+def _system_prompt(process: AgentProcess) -> Json:
+    runtime, text = process.view.runtime, process.view.settings.system_prompt
+    if not text or runtime.delivers_system_prompt:
         return {}
-    if not offered.offers("systemPrompt"):
-        message = f"{services.runtime.id} takes no system_prompt: its session/new has no such field"
+    if not process.offered.offers("systemPrompt"):
+        message = f"{runtime.id} takes no system_prompt: its session/new has no such field"
         raise UnsupportedOperation(message, "session/new")
     return {"systemPrompt": {"mode": "append", "content": [{"type": "text", "text": text}]}}
-
-
-def require(services: Services, offered: messages.Capabilities, operation: Operation) -> None:
-    if not offered.offers(operation):
-        message = f"{services.runtime.id} does not offer {operation}"
-        raise UnsupportedOperation(message, operation.value)

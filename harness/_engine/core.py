@@ -1,126 +1,139 @@
-"""One client's sessions and pool, from start to stop."""
+"""One client's sessions, names and pool, from start to stop."""
 
 import functools
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
-from typing import TYPE_CHECKING
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 
 import trio
 
-from .._agents.base import Runtime
-from .._util.groups import open_service_nursery
-from .._values.info import Statistics
-from .._values.settings import Settings
+from .._acp.seen_ids import SeenIds
+from .._util.groups import open_shielded_nursery
+from .._values.errors import AtCapacity
+from .._values.info import Operation, Statistics
 from .conversation import Conversation
-from .names import Key
+from .names import Key, Names, Row
 from .pool import ProcessPool
+from .process import AgentProcess
 from .services import Services
-from .session import SessionActor
-from .turn import TurnState
-
-if TYPE_CHECKING:
-    from .store import Store
+from .session import Session, State
+from .view import ProcessKey, View
 
 _STOP_SECONDS = 6.0  # A backstop: each part bounds its own stop well within this.
 _CLOSE_MARGIN_SECONDS = 1.0
 
 
 class Engine:
-    def __init__(self, services: Services, store: "Store | None") -> None:
-        self.services = services
-        self.store = store
-        self.pool = ProcessPool(services)
-        self.named: dict[Key, SessionActor] = {}
+    def __init__(self, view: View, names: Names, nursery: trio.Nursery) -> None:
+        self.services = Services(nursery)
+        self.pool = ProcessPool(self.services, view.settings.pool, view)
+        self.named: dict[Key, Session] = {}
         self.closed = False
-        self._actors: set[SessionActor] = set()  # Throwaway and closing ones too.
+        self._names = names
+        self._runtime = view.runtime
+        self._limits = view.settings.pool
+        self._sessions: set[Session] = set()  # Throwaway and closing ones too.
 
     def check_open(self) -> None:
         if self.closed:
             raise trio.ClosedResourceError("the client is closed: use it inside its `async with`")
 
     @trio.lowlevel.enable_ki_protection
-    def submit(self, key: Key, turn: TurnState) -> None:
-        (self.named.get(key) or self._new_actor(key)).submit(turn)
+    def session(self, key: Key) -> Session:
+        """The session for a key. One that is given nothing to do ends at once."""
+        if session := self.named.get(key):
+            return session
+        limits = self._limits
+        idle_limit = min(limits.session_ttl, limits.forget_after or limits.session_ttl)
+        ids = SeenIds(of_messages=self._runtime.message_ids_are_unique)
+        conversation = Conversation(key, self._names, ids, self._is_open)
+        session = Session(conversation, self.pool, idle_limit if key.name else 0)
+        if key.name:
+            self.named[key] = session
+        self._sessions.add(session)
+        self.services.start_soon(functools.partial(session.run, self._on_closed))
+        return session
 
-    def is_held(self, conversation_id: str, asking: Conversation) -> bool:
-        """Whether another session has a conversation, even one that is closing."""
-        others = (actor.conversation for actor in self._actors if actor.conversation is not asking)
-        return any(other.id == conversation_id for other in others)
+    async def close_session(self, key: Key, grace: float) -> None:
+        if session := self.named.pop(key, None):
+            session.close("the session was closed")
+        self._names.forget(key)
+        await self._names.run(lambda: None)  # To tell the caller if that could not be written.
+        if session:
+            with trio.move_on_after(grace + _CLOSE_MARGIN_SECONDS):
+                await session.closed.wait()
 
-    async def close_session(self, key: Key) -> None:
-        if actor := self.named.get(key):
-            actor.close("the session was closed", forget=True)
-        if self.store:
-            await self.store.forget(key)  # At once, ahead of the name's next claim.
-        else:
-            await trio.lowlevel.checkpoint()
-        if actor:
-            with trio.move_on_after(self.services.settings.cancel_grace + _CLOSE_MARGIN_SECONDS):
-                await actor.done.wait()
+    async def known(self, **equal: str) -> list[Row]:
+        """The names with these values in the store, and all that are open here."""
+        self.check_open()
+        rows = {row.key: row for row in await self._names.rows(**equal)}
+        for key, session in self.named.items():
+            if id := session.conversation.id:
+                rows[key] = Row(key, id, open_elsewhere=False)
+        return list(rows.values())
+
+    @asynccontextmanager
+    async def visit(
+        self, view: View, needs: Operation | None = None
+    ) -> AsyncIterator[AgentProcess]:
+        """A started process, for a call that belongs to no session."""
+        await trio.lowlevel.checkpoint()
+        self.check_open()
+        seat = None
+        with trio.move_on_after(view.settings.timeout):
+            seat = await self.pool.seat(ProcessKey(view), None)
+        if not seat:
+            raise AtCapacity("the pool has no room for another process: see `Pool`")
+        try:
+            await seat.process.started()
+            if needs:
+                seat.process.require(needs)
+            yield seat.process
+        finally:
+            seat.leave(still_open=False)
 
     def statistics(self) -> Statistics:
         return Statistics(
-            processes=len(self.pool.processes),
-            sessions=len(self._actors),
-            running_turns=sum(bool(actor.conversation.running_turn) for actor in self._actors),
-            waiting_turns=sum(len(actor.line.turns) for actor in self._actors),
+            processes=sum(process.alive for process in self.pool.processes),
+            sessions=len(self._sessions),
+            running_turns=sum(session.state is State.RUNNING for session in self._sessions),
+            waiting_turns=sum(len(session.queue) for session in self._sessions),
         )
 
     @trio.lowlevel.enable_ki_protection
     def stop(self) -> None:
-        """Settle every turn and send its cancel. Each process then gets EOF, TERM and KILL."""
+        """End every turn and send its cancel. Each process then gets EOF, TERM and KILL."""
         self.closed = True
-        for actor in list(self._actors):
-            actor.close("the client was closed", forget=False)
+        for session in list(self._sessions):
+            session.close("the client was closed")
         self.pool.close()
-        self.services.mcp.close()
 
-    def _new_actor(self, key: Key) -> SessionActor:
-        conversation = Conversation(self.services, self.pool, self.store, key, self.is_held)
-        actor = SessionActor(self.services, conversation, functools.partial(self._free_name, key))
-        if key.name:
-            self.named[key] = actor
-        self._actors.add(actor)
-        on_done = functools.partial(self._actors.discard, actor)
-        self.services.start_soon(functools.partial(actor.run, on_done))
-        return actor
+    def _is_open(self, conversation_id: str) -> bool:
+        return any(session.conversation.id == conversation_id for session in self._sessions)
 
-    def _free_name(self, key: Key) -> None:
-        self.named.pop(key, None)
+    def _on_closed(self, session: Session) -> None:
+        self._sessions.remove(session)
+        if self.named.get(key := session.conversation.key) is session:
+            del self.named[key]
 
 
 @asynccontextmanager
 @trio.lowlevel.enable_ki_protection
-async def open_engine(runtime: Runtime, settings: Settings) -> AsyncIterator[Engine]:
-    # An outer cancellation would hit readers, writers and actors all at once. They are shielded
-    # from it, and stopped in order when the block ends.
-    shield = trio.CancelScope(shield=True)
-    stopped = trio.Event()
-    # Not `nursery.start`, which waits for ever on a shielded task if it is cancelled.
-    hand_over, handed_over = trio.open_memory_channel[trio.Nursery](1)
-
-    @trio.lowlevel.enable_ki_protection
-    async def keep_nursery() -> None:
-        with shield:
-            async with trio.open_nursery() as nursery:
-                hand_over.send_nowait(nursery)
-                await stopped.wait()
-
+async def open_engine(view: View) -> AsyncIterator[Engine]:
     async with AsyncExitStack() as stack:
-        store = None
-        if settings.state_dir:
-            from .store import open_store
+        runtime, limits, folder = (
+            view.runtime.store_key,
+            view.settings.pool,
+            view.settings.state_dir,
+        )
+        if folder:
+            from .state_dir import open_state_dir
 
-            store = await stack.enter_async_context(open_store(runtime.store_key, settings))
-        outer = await stack.enter_async_context(open_service_nursery())
-        outer.start_soon(keep_nursery)
-        try:
-            engine = Engine(Services(runtime, settings, await handed_over.receive()), store)
-            try:
-                engine.pool.warm_up()
-                yield engine
-            finally:
-                engine.stop()
-        finally:
-            stopped.set()
-            shield.relative_deadline = _STOP_SECONDS
+            names = await stack.enter_async_context(open_state_dir(runtime, limits, folder))
+        else:
+            names = stack.enter_context(closing(Names(runtime, limits)))
+        # An outer cancellation would hit readers, writers and actors all at once.
+        nursery = await stack.enter_async_context(open_shielded_nursery(_STOP_SECONDS))
+        engine = Engine(view, names, nursery)
+        stack.callback(engine.stop)
+        engine.pool.warm_up()
+        yield engine

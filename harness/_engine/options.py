@@ -1,6 +1,6 @@
 """Brings a session's model, mode and provider to what a turn asks for."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from typing import TypeAlias
 
 import attrs
@@ -8,14 +8,11 @@ import attrs
 from .._acp import messages
 from .._util.aliases import Json
 from .._values.errors import AgentError, AgentUnavailable, AuthRequired, UnsupportedOption
-from .._values.events import ConfigOption
 from .._values.info import Configuration, Resolution
-from .services import Services, logger
+from .process import AgentProcess
+from .services import logger
+from .view import Selection
 
-Selection: TypeAlias = tuple[str | None, str | None, str | None]
-"""A turn's own provider, model and mode."""
-
-NO_SELECTION: Selection = (None, None, None)
 _ORDER = ("provider", "model", "mode")  # A change of provider resets the model.
 
 Request: TypeAlias = Callable[[str, Json], Awaitable[Json]]
@@ -36,28 +33,31 @@ class _Control:
 class Negotiator:
     """One session's options on one process.
 
-    `originals` holds what an option was before a turn overrode it. It belongs to the
-    conversation, since some agents keep an override across a load.
+    `originals` holds what an option was before we changed it. It belongs to the conversation, and
+    is stored with its name, since some agents keep a change across a load.
     """
 
-    def __init__(self, services: Services, originals: dict[str, str]) -> None:
+    def __init__(self, process: AgentProcess, originals: dict[str, str]) -> None:
         self.settled: Selection | None = None  # A turn that asks for this needs no change.
-        self._services = services
+        self._runtime, self._settings = process.view.runtime, process.view.settings
+        self._notice = process.notice
         self._originals = originals
         self._controls: dict[str, _Control] = {}
         self._resolutions: dict[str, Resolution] = {}
         self._mechanisms: dict[str, str] = {}  # How each option was last changed.
-        self._safe_modes = services.runtime.modes(services.settings)
-        if fixed := services.runtime.provider(services.settings):
+        self._safe_modes = self._runtime.modes(self._settings)
+        if fixed := self._runtime.provider(self._settings):
             self._controls["provider"] = _Control("", {}, "", fixed, {fixed: fixed})
 
     @property
     def configuration(self) -> Configuration:
         controls = self._controls.items()
         offered = {name: tuple(control.offered) for name, control in controls}
-        provider, model = self._services.settings.provider, self._controls.get("model")
+        provider, model = self._settings.provider, self._controls.get("model")
         if provider and provider.base_url and model and model.current:
             offered["model"] = (model.current,)  # The agent's catalogue is not this endpoint's.
+        if self._safe_modes and "mode" in offered:
+            offered["mode"] = tuple(mode for mode in offered["mode"] if mode in self._safe_modes)
         return Configuration(
             dict(self._resolutions),
             {name: control.current for name, control in controls if control.current},
@@ -84,9 +84,9 @@ class Negotiator:
                     {"configId": option.id},
                     "value",
                     option.current_value,
-                    _choices(option.options),
+                    option.choices,
                 )
-        if self._services.runtime.models_name_their_provider and "model" in self._controls:
+        if self._runtime.models_name_their_provider and "model" in self._controls:
             self._controls["provider"] = _provider_control(self._controls["model"])
 
     def mode_changed(self, mode_id: str) -> None:
@@ -97,29 +97,35 @@ class Negotiator:
     async def apply(self, selection: Selection, request: Request) -> None:
         """Raises `UnsupportedOption`, unless the settings say to go on without."""
         self.settled = None
-        settings = self._services.settings
+        settings = self._settings
         provider = settings.provider
         provider_id = provider.id if provider and not provider.base_url else None
         standing = (provider_id, settings.model, settings.mode)
+        asked = [override or setting for override, setting in zip(selection, standing, strict=True)]
         # All first, and the model along with the provider, whose change resets it.
-        overridden = (selection[0], selection[0] or selection[1], selection[2])
-        for name, override in zip(_ORDER, overridden, strict=True):
-            if override and (control := self._controls.get(name)) and control.current:
+        moving = {"provider": asked[0], "model": asked[0] or asked[1], "mode": asked[2]}
+        for name in filter(moving.get, _ORDER):
+            if (control := self._controls.get(name)) and control.current:
                 self._originals.setdefault(name, control.current)
-        for name, override, setting, kept in zip(
-            _ORDER, selection, standing, overridden, strict=True
-        ):
-            control = self._controls.get(name)
-            requested = override or setting
-            if not (requested and await self._resolve(name, requested, request)):
-                if not requested:
-                    self._resolutions.pop(name, None)
-                if control and name in self._originals and (override or not kept):
-                    await self._set(name, self._originals[name], request)
-            if not kept:
-                self._originals.pop(name, None)
+        for name, requested, setting in zip(_ORDER, asked, standing, strict=True):
+            if not requested:
+                self._resolutions.pop(name, None)
+                if not moving[name]:
+                    await self._restore(name, request)
+                    self._originals.pop(name, None)
+            elif not await self._resolve(name, requested, request):
+                unsupported = self._resolutions[name]
+                falls_back = setting and setting != requested
+                if not (falls_back and await self._resolve(name, setting or "", request)):
+                    await self._restore(name, request)
+                self._resolutions[name] = unsupported
         await self._keep_mode_safe(request)
         self.settled = selection
+
+    async def _restore(self, name: str, request: Request) -> None:
+        # Under other settings, the agent may no longer have it.
+        if (control := self._controls.get(name)) and self._originals.get(name) in control.offered:
+            await self._set(name, self._originals[name], request)
 
     async def _keep_mode_safe(self, request: Request) -> None:
         """Whatever `on_unsupported` says, no prompt goes out in a mode that the policy fails in."""
@@ -130,12 +136,12 @@ class Negotiator:
             await self._set("mode", self._safe_modes[0], request)
         if not control or self._controls["mode"].current not in self._safe_modes:
             raise AgentUnavailable(
-                f"{self._services.runtime.id} would not enter the mode {self._safe_modes[0]!r}, "
+                f"{self._runtime.id} would not enter the mode {self._safe_modes[0]!r}, "
                 "without which `permissions` would not hold"
             )
 
     async def _resolve(self, name: str, requested: str, request: Request) -> bool:
-        runtime, settings = self._services.runtime, self._services.settings
+        runtime, settings = self._runtime, self._settings
         control = self._controls.get(name)
         offered = control.offered if control else {}
         problem = f"{runtime.id} does not offer the {name} {requested!r}"
@@ -169,7 +175,7 @@ class Negotiator:
         unsupported = Resolution(name, requested, control.current if control else None, None)
         if settings.on_unsupported == "warn" and self._resolutions.get(name) != unsupported:
             logger.warning("%s", problem)
-            self._services.notice(problem)
+            self._notice(problem)
         self._resolutions[name] = unsupported
         return False
 
@@ -192,25 +198,3 @@ def _provider_control(model: _Control) -> _Control:
         offered={name: name for name in sorted(first_models)},
         stands_for=first_models,
     )
-
-
-def public_options(options: Iterable[messages.Option]) -> tuple[ConfigOption, ...]:
-    return tuple(
-        ConfigOption(
-            option.id,
-            option.name,
-            option.category,
-            option.current_value if isinstance(option.current_value, str | bool) else None,
-            tuple(_choices(option.options)),
-        )
-        for option in options
-    )
-
-
-def _choices(choices: Iterable[messages.Choice]) -> dict[str, str]:
-    return {
-        choice.value: choice.name
-        for group in choices
-        for choice in group.options or [group]
-        if choice.value is not None
-    }

@@ -1,161 +1,221 @@
 """Decides which process stands behind each session's connection.
 
-Sessions are packed into as few processes as the limits allow, and seated in order of arrival.
-While any wait, idle sessions that can be reattached later give up their seats.
-
-Where one session's MCP servers could show in another, a process has a single tenant: it serves
-one principal, and is restarted before it serves the next.
+Sessions with equal keys are packed into as few processes as the limits allow, and seated in order
+of arrival. While any wait, idle sessions that can be reattached later give up their seats, and a
+process that nobody needs makes way for one with another key.
 """
 
 import functools
 import math
 from collections import OrderedDict
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Protocol
 
 import attrs
 import trio
 
-from .connection import AgentConnection
+from .._host.owner import SessionOwner
+from .._values.errors import ConnectionLost
+from .._values.pool import Pool
 from .process import AgentProcess
 from .services import Services
+from .view import ProcessKey, View
 
-_ANYONE = object()
 _LONGEST_BACKOFF = 5.0
+_FAILURES_KEPT = 256
+_MOST_LEFT_OPEN = 100  # Sessions that an agent cannot close, each of which may cost megabytes.
 
 
-class _Tenant(NamedTuple):
-    principal: str | None
-    model: str | None  # Where it takes a process that was started with it.
+class Occupant(SessionOwner, Protocol):
+    @property
+    def has_context(self) -> bool: ...
+
+    @property
+    def idle_since(self) -> float | None: ...
+
+    def wake(self) -> None: ...
+
+
+class Seat:
+    """A session's place on a process. With no occupant, it is a visit for one call."""
+
+    evicted = False
+
+    def __init__(
+        self, pool: "ProcessPool", process: AgentProcess, key: ProcessKey, occupant: Occupant | None
+    ) -> None:
+        self.process = process
+        self.key = key
+        self.occupant = occupant
+        self._pool = pool
+
+    @property
+    def movable(self) -> bool:
+        """Whether the conversation could go on in another process."""
+        return self.process.can_reattach or not (self.occupant and self.occupant.has_context)
+
+    @property
+    def idle_since(self) -> float | None:
+        return self.occupant.idle_since if self.occupant else None
+
+    @property
+    def can_yield(self) -> bool:
+        return self.idle_since is not None and self.movable
+
+    def evict(self) -> None:
+        """Ask the session to leave, once no turn is running."""
+        if self.occupant and not self.evicted:
+            self.evicted = True
+            self.occupant.wake()
+
+    def leave(self, *, still_open: bool) -> None:
+        if self.occupant:
+            self.process.mcp.release(self.occupant)
+        self._pool.vacate(self, still_open=still_open)
+
+
+@attrs.define(eq=False)
+class _Wish:
+    key: ProcessKey
+    occupant: Occupant | None
+    granted: trio.Event = attrs.Factory(trio.Event)
+    seat: Seat | None = None
 
 
 @attrs.define(eq=False)
 class _Place:
     process: AgentProcess
-    seats: set[AgentConnection] = attrs.Factory(set)
-    tenant: object = _ANYONE
-    borrowers: int = 0
+    key: ProcessKey
+    seats: set[Seat] = attrs.Factory(set)
+    visits: int = 0  # Those of the seats that have no occupant.
+    left_open: int = 0
+    gone: trio.Event = attrs.Factory(trio.Event)
+    heir: bool = False  # Whether another process waits for it to be gone.
 
-    @property
-    def empty(self) -> bool:
-        return not self.seats and not self.borrowers
+    def takes(self, wish: _Wish) -> bool:
+        view, model, tenant = self.key
+        if view != wish.key.view or not wish.occupant:
+            return view == wish.key.view
+        has_room = len(self.seats) - self.visits < view.seats
+        return has_room and model == wish.key.model and tenant in ((), wish.key.tenant)
 
 
 class ProcessPool:
-    def __init__(self, services: Services) -> None:
-        settings, per_session = services.settings, services.runtime.mcp_is_per_session
-        self.failed_starts = 0  # In a row.
+    def __init__(self, services: Services, limits: Pool, warm_view: View) -> None:
         self._services = services
-        self._limits = settings.pool
-        self._by_principal = per_session is False or (
-            per_session is None and bool(settings.mcp_auth or settings.tools)
-        )
-        # A tool call must be traced to its session, and only the process would tell.
-        alone = bool(settings.tools) and per_session is not True
-        self._capacity = 1 if alone else settings.pool.sessions_per_process
+        self._limits = limits
+        self._warm_key = ProcessKey(warm_view)
         self._places: dict[AgentProcess, _Place] = {}  # Until the process is gone.
-        self._waiting: OrderedDict[AgentConnection, trio.Event] = OrderedDict()
-        self._queues: dict[object, OrderedDict[AgentConnection, None]] = {}  # The same, by tenant.
-        self._retry_at = -math.inf
+        self._waiting: OrderedDict[_Wish, None] = OrderedDict()
+        self._queues: dict[ProcessKey, OrderedDict[_Wish, None]] = {}  # The same, by key.
+        self._failures: dict[View, tuple[int, float]] = {}  # Starts in a row, and when to retry.
         self._closed = False
 
     @property
     def processes(self) -> list[AgentProcess]:
         return [process for process in self._places if not process.error]
 
+    def can_start(self, view: View) -> bool:
+        """False while the agent fails to start under a view's settings."""
+        running = any(process.info and process.view == view for process in self.processes)
+        return running or view not in self._failures
+
     def warm_up(self) -> None:
-        while len(self._open()) < self._limits.warm and self._has_room() and not self.failed_starts:
-            self._start()
+        failing = self._warm_key.view in self._failures
+        while len(self._open()) < self._limits.warm and self._has_room() and not failing:
+            self._start(self._warm_key)
 
     def close(self) -> None:
         self._closed = True
         for process in list(self._places):
             process.stop("the client was closed")
+        for wish in self._waiting:
+            wish.granted.set()
 
-    async def seat(self, connection: AgentConnection) -> None:
-        """Wait for a seat. If this is cancelled, `connection.seated` tells whether it got one."""
-        seated = self._waiting[connection] = trio.Event()
-        self._queues.setdefault(self._tenant(connection), OrderedDict())[connection] = None
+    async def seat(self, key: ProcessKey, occupant: Occupant | None) -> Seat:
+        """Wait for a seat. This is no checkpoint if there is one at once."""
+        wish = _Wish(key, occupant)
+        self._waiting[wish] = self._queues.setdefault(key, OrderedDict())[wish] = None
         try:
+            if not occupant:  # A visit takes nobody's seat, and even a retired process will do.
+                places = self._open() if self._has_room() else self._places.values()
+                if place := next((p for p in places if p.takes(wish) and p.process.alive), None):
+                    self._grant(wish, place)
             self.rebalance()
             self.warm_up()
-            if not connection.seated:
-                await seated.wait()
-        finally:
-            if not connection.seated:
-                self._dequeue(connection)
+            if not wish.seat and not self._closed:
+                await wish.granted.wait()
+            if not wish.seat:
+                raise ConnectionLost("the client was closed")
+        except BaseException:
+            if wish.seat:
+                wish.seat.leave(still_open=False)
+            else:
+                self._dequeue(wish)
                 self.rebalance()
+            raise
+        return wish.seat
 
-    def leave(self, connection: AgentConnection) -> None:
-        if place := self._places.get(connection.process):
-            place.seats.discard(connection)
-            self._review(connection.process)
-
-    @contextmanager
-    def borrow(self) -> Iterator[AgentProcess]:
-        """A process for a call that belongs to no session."""
-        places = self._open()
-        if not places and not self._has_room():
-            places = [place for place in self._places.values() if place.process.alive]
-        place = places[0] if places else self._start()
-        place.borrowers += 1
-        place.process.stop_at(math.inf)
-        try:
-            yield place.process
-        finally:
-            place.borrowers -= 1
-            self._review(place.process)
+    def vacate(self, seat: Seat, *, still_open: bool) -> None:
+        if not (place := self._places.get(process := seat.process)):
+            return
+        place.seats.remove(seat)
+        place.visits -= not seat.occupant
+        place.left_open += still_open
+        # Sessions that cannot move would pin it, and there must still be room for another.
+        may_go = process.can_reattach or not place.seats or self._may_overlap()
+        if place.left_open >= _MOST_LEFT_OPEN and may_go and not process.retired:
+            process.retire()
+        else:
+            self._review(place)
 
     def rebalance(self) -> None:
         """Seat those who can be seated, and make room for the rest."""
         while self._waiting and not self._closed:
             first = next(iter(self._waiting))
-            if place := self._place_for(self._tenant(first)):
-                self._assign(first, place)
+            if place := self._place_for(first):
+                self._grant(first, place)
                 continue
-            draining = self._drain_one_for(self._tenant(first))
+            draining = self._drain_one_for(first.key)
             others = [place for place in self._open() if place is not draining]
-            for tenant in {place.tenant for place in others} & self._queues.keys():
-                self._serve_tenant(tenant, [place for place in others if place.tenant == tenant])
+            for key in [key for key in dict.fromkeys(p.key for p in others) if key in self._queues]:
+                self._serve(self._queues[key], [place for place in others if place.key == key])
             return
 
-    def _tenant(self, connection: AgentConnection) -> _Tenant:
-        return _Tenant(
-            connection.owner.principal if self._by_principal else None, connection.own_model
-        )
-
     def _open(self) -> list[_Place]:
-        return [place for place in self._places.values() if place.process.usable]
+        return [p for p in self._places.values() if p.process.alive and not p.process.retired]
+
+    def _may_overlap(self) -> bool:
+        # Retired processes give up their places, but may at most double the count.
+        return sum(process.alive for process in self._places) < 2 * self._limits.max_processes
 
     def _has_room(self) -> bool:
-        # Retired and stopping processes give up their places, but may at most double the count.
-        most = self._limits.max_processes
-        return not self._closed and len(self._open()) < most and len(self._places) < 2 * most
+        has_room = len(self._open()) < self._limits.max_processes and self._may_overlap()
+        return has_room and not self._closed
 
-    def _place_for(self, tenant: _Tenant) -> _Place | None:
+    def _place_for(self, wish: _Wish) -> _Place | None:
         places = self._open()
-        for wanted in [tenant] if tenant.model else [tenant, _ANYONE]:
-            for place in places:
-                if place.tenant == wanted and len(place.seats) < self._capacity:
-                    return place
+        if fit := [place for place in places if place.takes(wish)]:
+            return max(fit, key=lambda place: len(place.key.tenant))  # Its own, before a new one.
         if self._has_room():
-            return self._start(tenant.model)
-        for place in places:
-            if place.empty:
-                place.process.stop_at(-math.inf)
-                return self._start(tenant.model, after=place.process)
+            return self._start(wish.key)
+        if place := next((place for place in places if not place.seats), None):
+            place.process.stop_at(-math.inf)
+            return self._start(wish.key, place)
         return None
 
-    def _drain_one_for(self, tenant: object) -> _Place | None:
-        """Empty a process for a tenant that has no idle seat of its own to take."""
-        own = [place for place in self._open() if place.tenant == tenant]
-        if any(_can_yield(seat) for place in own for seat in place.seats):
+    def _drain_one_for(self, key: ProcessKey) -> _Place | None:
+        """Empty a process for a key that has no idle seat of its own to take."""
+        own = [place for place in self._open() if place.key == key]
+        if any(seat.can_yield for place in own for seat in place.seats):
             return None
-        # One that has a process will get a seat in time, so it disturbs no busy process.
-        fit = _can_yield if own else lambda seat: seat.movable
+        # A key that has a process will get a seat in time, so it disturbs no busy process.
+        fit = [
+            place
+            for place in self._open()
+            if place not in own and all(s.can_yield if own else s.movable for s in place.seats)
+        ]
         place = min(
-            (place for place in self._open() if place not in own and all(map(fit, place.seats))),
+            fit,
             key=lambda place: (
                 sum(seat.idle_since is None for seat in place.seats),
                 sum(not seat.evicted for seat in place.seats),
@@ -166,70 +226,75 @@ class ProcessPool:
             seat.evict()
         return place
 
-    def _serve_tenant(self, tenant: object, places: list[_Place]) -> None:
-        queue = self._queues[tenant]
+    def _serve(self, queue: OrderedDict[_Wish, None], places: list[_Place]) -> None:
         for place in places:
-            while queue and len(place.seats) < self._capacity:
-                self._assign(next(iter(queue)), place)
-        idle = [s for p in places for s in p.seats if _can_yield(s)]
+            while queue and place.takes(next(iter(queue))):
+                self._grant(next(iter(queue)), place)
+        idle = [seat for place in places for seat in place.seats if seat.can_yield]
         idle.sort(key=lambda seat: (not seat.evicted, seat.idle_since))
         for seat in idle[: len(queue)]:
             seat.evict()
 
-    def _assign(self, connection: AgentConnection, place: _Place) -> None:
-        place.tenant = self._tenant(connection)
-        place.seats.add(connection)
+    def _grant(self, wish: _Wish, place: _Place) -> None:
+        wish.seat = Seat(self, place.process, wish.key, wish.occupant)
+        place.seats.add(wish.seat)
+        if wish.occupant:
+            place.key = wish.key
+        else:
+            place.visits += 1
         place.process.stop_at(math.inf)
-        connection.process, connection.seated = place.process, True
-        self._dequeue(connection).set()
+        self._dequeue(wish)
+        wish.granted.set()
 
-    def _dequeue(self, connection: AgentConnection) -> trio.Event:
-        tenant = self._tenant(connection)
-        del self._queues[tenant][connection]
-        if not self._queues[tenant]:
-            del self._queues[tenant]
-        return self._waiting.pop(connection)
+    def _dequeue(self, wish: _Wish) -> None:
+        del self._waiting[wish], self._queues[wish.key][wish]
+        if not self._queues[wish.key]:
+            del self._queues[wish.key]
 
-    def _review(self, process: AgentProcess) -> None:
+    def _review(self, place: _Place) -> None:
         """Act on a process that someone has left, or that has been retired."""
-        if not (place := self._places.get(process)):
-            return
-        if process.retired:
+        if place.process.retired:
             for seat in place.seats:
                 seat.evict()
-            if place.empty:
-                process.stop("the agent was stuck, and was stopped")
-        elif place.empty:
+            if not place.seats:
+                place.process.stop("the agent's process was replaced")
+        elif not place.seats:
             staying = sum(other.process.stops_at == math.inf for other in self._open())
             if staying > self._limits.warm:
-                process.stop_at(trio.current_time() + self._limits.process_ttl)
+                place.process.stop_at(trio.current_time() + self._limits.process_ttl)
         self.rebalance()
 
-    def _start(self, model: str | None = None, after: AgentProcess | None = None) -> _Place:
-        process = AgentProcess(self._services, self._on_change, model)
-        self._places[process] = _Place(process)
-        self._services.start_soon(functools.partial(self._run, process, after))
-        return self._places[process]
+    def _start(self, key: ProcessKey, after: _Place | None = None) -> _Place:
+        if not after and len(self._places) >= 2 * self._limits.max_processes:
+            after = next(
+                (p for p in self._places.values() if not (p.process.alive or p.heir)), None
+            )
+        process = AgentProcess(key, self._services, self._on_change)
+        place = self._places[process] = _Place(process, key)
+        if after:
+            after.heir = True
+        self._services.start_soon(
+            functools.partial(self._run, place, after.gone if after else None)
+        )
+        return place
 
-    async def _run(self, process: AgentProcess, after: AgentProcess | None) -> None:
-        await process.run(self._retry_at, after)
-        del self._places[process]
+    async def _run(self, place: _Place, room: trio.Event | None) -> None:
+        _, retry_at = self._failures.get(place.key.view, (0, -math.inf))
+        await place.process.run(place.key, retry_at, room)
+        del self._places[place.process]
+        place.gone.set()
         self.rebalance()
 
     def _on_change(self, process: AgentProcess) -> None:
-        if process.retired and not process.error:
-            return self._review(process)
-        if not process.error:
-            self.failed_starts, self._retry_at = 0, -math.inf
-            return
-        if process.start_failed:
-            backoff = min(0.1 * 2 ** min(self.failed_starts, 10), _LONGEST_BACKOFF)
-            self._retry_at = trio.current_time() + backoff
-            self.failed_starts += 1
-        for seat in self._places[process].seats:
-            seat.owner.wake_actor()
-        self.rebalance()
-
-
-def _can_yield(seat: AgentConnection) -> bool:
-    return seat.idle_since is not None and seat.movable
+        if process.error:
+            if not process.info and not isinstance(process.error, ConnectionLost):
+                count, _ = self._failures.pop(process.view, (0, 0))
+                backoff = min(0.1 * 2 ** min(count, 10), _LONGEST_BACKOFF)
+                self._failures[process.view] = (count + 1, trio.current_time() + backoff)
+                if len(self._failures) > _FAILURES_KEPT:
+                    del self._failures[next(iter(self._failures))]
+            self.rebalance()
+        elif process.retired:
+            self._review(self._places[process])
+        else:
+            self._failures.pop(process.view, None)

@@ -1,18 +1,22 @@
 """One agent process: its start, its reader, and its end."""
 
 import copy
+import functools
 import itertools
-from collections.abc import Callable
+import math
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
-from typing import Protocol
+from typing import TypeVar
 
 import attrs
 import trio
 
 from .._acp import messages
-from .._acp.rpc import INVALID_PARAMS, METHOD_NOT_FOUND, Peer, Reply, Request, Route
+from .._acp.routing import Listener, Router
+from .._acp.rpc import Peer, Reply
 from .._agents.base import Endpoint
 from .._host import requests
+from .._host.mcp import McpServers
 from .._transport.child import STOP_SECONDS, Command, open_child
 from .._transport.link import Link, open_peer_link, tapped
 from .._util.aliases import Json
@@ -23,58 +27,59 @@ from .._values.errors import (
     ConnectionLost,
     HarnessError,
     LimitExceeded,
+    UnsupportedOperation,
 )
+from .._values.info import Operation
 from .._version import __version__
 from .services import Services
+from .view import ProcessKey
 
-_EARLY_UPDATES = 64
+T = TypeVar("T")
+
 _numbers = itertools.count(1)
-
-
-class Listener(Protocol):
-    on_update: Route
-
-    def on_request(self, request: Request) -> None: ...
 
 
 class AgentProcess:
     """Runs until the agent ends or `stop` is called. `on_change` hears of each change of state."""
 
     peer: Peer
-    link: Link
+    link: Link | None = None
     info: messages.Initialized | None = None
     error: HarnessError | None = None  # Why it is over.
-    last_calls = 0  # How many calls were open when it ended.
+    retired = False
 
     def __init__(
-        self, services: Services, on_change: Callable[["AgentProcess"], None], model: str | None
+        self, key: ProcessKey, services: Services, on_change: Callable[["AgentProcess"], None]
     ) -> None:
+        self.view = view = key.view
         self.number = next(_numbers)
-        self.gone = trio.Event()
-        self.retired = False
-        self.start_failed = False
-        self.after_read: list[Callable[[], None]] = []  # For the reader, when a read is dispatched.
+        self.mcp = McpServers(view.settings, view.secrets, services.start_soon)
+        wanted = view.runtime.client_capabilities(view.settings)
+        self.capabilities = requests.capabilities(view.settings, wanted)
+        self.router = Router(functools.partial(requests.offers, self.capabilities), self.notice)
         self._services = services
         self._on_change = on_change
-        self._model = model  # In place of the setting.
-        self._ready = trio.Event()
-        self._ended = trio.Event()
+        self._changed = trio.Event()
         self._life = trio.CancelScope()
         self._reading = trio.CancelScope()
-        self._connected = False
-        wanted = services.runtime.client_capabilities(services.settings)
-        self._offered = requests.capabilities(services.settings, wanted)
-        self._listeners: dict[str, Listener] = {}
-        self._creating = 0  # Open calls that create a session.
-        self._early: dict[str, list[Json]] = {}  # Meanwhile, the updates for unknown sessions.
-
-    @property
-    def usable(self) -> bool:
-        return self.alive and not self.retired
+        self._after_read: list[Callable[[], None]] = []
 
     @property
     def alive(self) -> bool:
-        return not (self._reading.cancel_called or (self._connected and self.link.broken))
+        return not (self._reading.cancel_called or (self.link and self.link.broken))
+
+    @property
+    def offered(self) -> messages.Capabilities:
+        assert self.info
+        return self.info.agent_capabilities
+
+    @property
+    def version(self) -> str:
+        return about.version if self.info and (about := self.info.agent_info) else ""
+
+    @property
+    def can_reattach(self) -> bool:
+        return not self.info or any(map(self.offered.offers, (Operation.RESUME, Operation.LOAD)))
 
     @property
     def stops_at(self) -> float:
@@ -84,135 +89,109 @@ class AgentProcess:
         self._reading.deadline = deadline
 
     def retire(self) -> None:
-        """It is suspect: it finishes its running turns, and takes no more sessions."""
+        """It finishes its running turns, and takes no more sessions."""
         self.retired = True
         self._on_change(self)
 
     def stop(self, why: str) -> None:
         self._end(ConnectionLost(why))
 
-    async def run(self, not_before: float, predecessor: "AgentProcess | None") -> None:
-        runtime, settings = self._services.runtime, self._services.settings
+    def notice(self, text: str, severity: str = "warning") -> None:
+        self._services.notice(self.view.secrets(text), severity)
+
+    def start_soon(self, job: Callable[[], Awaitable[None]]) -> None:
+        self._services.start_soon(job)
+
+    def require(self, operation: Operation) -> None:
+        if not self.offered.offers(operation):
+            message = f"{self.view.runtime.id} does not offer {operation}"
+            raise UnsupportedOperation(message, operation.value)
+
+    async def run(self, key: ProcessKey, not_before: float, room: trio.Event | None) -> None:
+        runtime, settings = self.view.runtime, self.view.settings
         try:
-            if self._model:
-                settings = attrs.evolve(settings, model=self._model)
+            if key.model:
+                settings = attrs.evolve(settings, model=key.model)
             with self._life:
-                if predecessor:
-                    await predecessor.gone.wait()
+                if room is not None:
+                    await room.wait()
                 await trio.sleep_until(not_before)
                 self._life.relative_deadline = settings.start_timeout
                 async with runtime.connect(settings) as endpoint, self._open(endpoint) as link:
-                    tap = runtime.tap(self._services.secrets)
-                    await self._serve(tapped(link, tap) if tap else link)
+                    tap = runtime.tap(self.view.secrets)
+                    await self._serve(link if tap is None else tapped(link, tap))
             self._fail(AgentUnavailable(f"no connection in {settings.start_timeout:g} s"))
         except Exception as error:
             self._fail(error)
         finally:
             self.stop("the client is closed")
-            self.gone.set()
 
-    async def started(self) -> messages.Capabilities:
+    async def started(self) -> None:
         """Wait for `initialize`, and raise what went wrong if the process is over."""
-        if not self._ready.is_set():
-            await self._ready.wait()
+        if not (self.info or self.error):
+            await self._changed.wait()
         if self.error:
             raise copy.copy(self.error)
-        assert self.info
-        return self.info.agent_capabilities
 
     async def ended(self) -> HarnessError:
-        await self._ended.wait()
-        assert self.error
+        while not self.error:
+            await self._changed.wait()
         return copy.copy(self.error)
 
-    async def request(
-        self, method: str, params: Json, on_result: Callable[[Json], None] | None = None
-    ) -> Json:
-        """Any call but a prompt. The reader calls `on_result` before it reads the next line."""
-        done = trio.Event()
-        reply: Reply = {}
+    async def request(self, method: str, params: Json) -> Json:
+        """Any call but a prompt."""
+        return await self.ask(method, params, lambda result: result)
 
-        def on_reply(received: Reply) -> None:
-            nonlocal reply
-            reply = received
-            if on_result and isinstance(received, dict):
-                try:
-                    on_result(received)
-                except HarnessError as error:
-                    reply = error
+    async def ask(self, method: str, params: Json, read: Callable[[Json], T]) -> T:
+        """As `request`, but the reader calls `read` with the result, before the next line."""
+        done = trio.Event()
+        replies: list[T | Exception] = []
+
+        def on_reply(reply: Reply) -> None:
+            try:
+                replies.append(reply if isinstance(reply, HarnessError) else read(reply))
+            except Exception as error:
+                replies.append(error)
             done.set()
 
-        limit = self._services.settings.start_timeout
+        limit = self.view.settings.start_timeout
         id = self.peer.call(method, params, on_reply)
-        self._creating += method == "session/new"
         try:
             with trio.move_on_after(limit):
                 await done.wait()
         finally:
             self.peer.forget(id)
-            self._creating -= method == "session/new"
-            if not self._creating:
-                self._early.clear()
-        if not done.is_set():
+        if not replies:
             self.retire()  # It may yet act on the call, and we would not know.
-            name = self._services.runtime.id
-            raise AgentUnavailable(f"{name} did not answer {method} in {limit:g} s")
-        if isinstance(reply, HarnessError):
-            raise reply
-        return reply
+            raise AgentUnavailable(f"{self.view.runtime.id} did not answer {method} in {limit:g} s")
+        if isinstance(replies[0], Exception):
+            raise replies[0]
+        return replies[0]
 
     def listen(self, session_id: str, listener: Listener) -> None:
-        if session_id in self._listeners:
+        if session_id in self.router.listeners:
             raise AgentUnavailable(f"the agent gave two sessions the id {session_id!r}")
-        self._listeners[session_id] = listener
+        self.router.listeners[session_id] = listener
         self.peer.routes[session_id] = listener.on_update
 
-    def early_updates(self, session_id: str) -> list[Json]:
-        """What the agent sent for a session before the answer that names it."""
-        return self._early.pop(session_id, [])
-
     def stop_listening(self, session_id: str) -> None:
-        del self._listeners[session_id], self.peer.routes[session_id]
+        del self.router.listeners[session_id], self.peer.routes[session_id]
 
-    def on_request(self, request: Request) -> None:
-        session_id = request.params.get("sessionId")
-        if not requests.offers(self._offered, request.method):
-            request.refuse(METHOD_NOT_FOUND, "Method not found")
-        elif not isinstance(session_id, str):
-            request.refuse(INVALID_PARAMS, "Invalid params: no sessionId")
-        elif listener := self._listeners.get(session_id):
-            listener.on_request(request)
-        else:
-            request.cancel()
-
-    def on_notification(self, method: str, params: Json) -> None:
-        session_id, update = str(params.get("sessionId")), params.get("update")
-        if method == "session/update" and isinstance(update, dict) and "content" not in update:
-            if self._creating:
-                if len(self._early) > 2 * self._creating + _EARLY_UPDATES:
-                    del self._early[next(iter(self._early))]
-                if len(heard := self._early.setdefault(session_id, [])) < _EARLY_UPDATES:
-                    heard.append(update)
-        elif method.startswith("_") and (listener := self._listeners.get(session_id)):
-            listener.on_update(params | {"sessionUpdate": method})
-
-    def on_stray_line(self, line: bytes) -> None:
-        if text := line.decode(errors="replace").strip():
-            self._services.notice(text, "info")
+    def after_read(self, step: Callable[[], None]) -> None:
+        """Have the reader take a step once it has dispatched the lines that it has read."""
+        self._after_read.append(step)
 
     def _open(self, endpoint: Endpoint) -> AbstractAsyncContextManager[Link]:
         if isinstance(endpoint, Command):
-            self._services.secrets.add_variables(endpoint.env)
-            return open_child(endpoint, self._services.secrets)
+            self.view.secrets.add_variables(endpoint.env)
+            return open_child(endpoint, self.view.secrets)
         return open_peer_link(endpoint)
 
     async def _serve(self, link: Link) -> None:
         if self.error:
             return
-        self.link = link
-        self.peer = Peer(link.send, self, self._services.secrets)
-        self._connected = True
-        self._life.deadline = float("inf")
+        self.link, self.peer = link, Peer(link.send, self.router, self.view.secrets)
+        self._life.deadline = math.inf
         messages.warm_up()
         async with open_service_nursery() as nursery:
             nursery.start_soon(self._initialize)
@@ -220,8 +199,8 @@ class AgentProcess:
                 try:
                     while True:
                         self.peer.feed(await link.receive())
-                        while self.after_read:
-                            self.after_read.pop()()
+                        while self._after_read:
+                            self._after_read.pop()()
                 except RecursionError:
                     self._fail(LimitExceeded("the agent sent a message that is nested too deeply"))
                 except Exception as error:
@@ -232,7 +211,7 @@ class AgentProcess:
     async def _initialize(self) -> None:
         hello = {
             "protocolVersion": messages.PROTOCOL_VERSION,
-            "clientCapabilities": self._offered,
+            "clientCapabilities": self.capabilities,
             "clientInfo": {"name": "trio-acp-harness", "version": __version__},
         }
         try:
@@ -244,22 +223,19 @@ class AgentProcess:
                 )
         except Exception as error:
             return self._fail(error)
-        self.info = info
-        self._ready.set()
-        self._on_change(self)
+        if not self.error:
+            self.info = info
+            self._announce()
 
     def _fail(self, cause: Exception) -> None:
         if self.error:
             return
         while isinstance(cause, ExceptionGroup):
             cause = cause.exceptions[0]
-        self.start_failed = self.info is None
-        told = self._services.secrets(
-            str(cause) if isinstance(cause, HarnessError) else repr(cause)
-        )
-        if self.start_failed and not isinstance(cause, AuthRequired):
-            step = " at initialize" if self._connected and "initialize" not in told else ""
-            name = self._services.runtime.id
+        told = self.view.secrets(str(cause) if isinstance(cause, HarnessError) else repr(cause))
+        if not self.info and not isinstance(cause, AuthRequired):
+            step = " at initialize" if self.link and "initialize" not in told else ""
+            name = self.view.runtime.id
             error: HarnessError = AgentUnavailable(f"{name} could not start{step}: {told}")
             error.__cause__ = cause if isinstance(cause, HarnessError) else None
         elif isinstance(cause, HarnessError):
@@ -274,10 +250,15 @@ class AgentProcess:
         self.error = error
         self._reading.cancel()
         # The link flushes and stops in order. Before there is one, there is nothing to wait for.
-        self._life.deadline = trio.current_time() + (STOP_SECONDS + 2 if self._connected else 0)
-        if self._connected:
-            self.last_calls = self.peer.open_calls
+        self._life.deadline = trio.current_time() + (STOP_SECONDS + 2 if self.link else 0)
+        if self.link:
             self.peer.close(error)
-        self._ready.set()
-        self._ended.set()
+        for listener in list(self.router.listeners.values()):
+            listener.on_lost(copy.copy(error))
+        self.mcp.close()
+        self._announce()
+
+    def _announce(self) -> None:
+        self._changed.set()
+        self._changed = trio.Event()
         self._on_change(self)

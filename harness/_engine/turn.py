@@ -1,237 +1,86 @@
-"""One turn: its events, its clock, and the one function that ends it."""
+"""A turn: what it asks, its scope, and where its output goes. Its session drives it."""
 
 import contextvars
-import functools
 import math
-from collections import deque
-from collections.abc import Awaitable, Callable
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import TypeAlias
 
 import trio
 
-from .._acp.messages import ToolCall
 from .._util.aliases import Json
-from .._values.errors import HarnessError, LimitExceeded, TurnCancelled, TurnTimeout
-from .._values.events import Attachment, Completed, Event, Failed, Text, UserText
-from .._values.limits import MIB, TURN_BYTES
+from .._values.errors import TurnTimeout
+from .._values.events import Completed
 from .._values.observer import TurnObserver
-from .._values.policy import PermissionRequest
-from .options import Selection
-from .services import logger, start_in
+from .._values.settings import Options
+from .options import Negotiator
+from .output import Outcome, Output
+from .view import Selection, View
+from .watch import Watch
 
-Outcome: TypeAlias = Completed | Failed
-Review: TypeAlias = Callable[[str, Completed], list[Json] | Outcome]
-"""Judges the collected text: returns the outcome, or a further prompt for the same turn."""
-
-_NO_QUEUE: deque[Any] = deque(maxlen=0)
-_TEXT_OVERHEAD = 96  # A `Text`, its size and their places in the queues.
+Review: TypeAlias = Callable[[str, Completed, Callable[[str], str]], list[Json] | Outcome]
+"""Judges the collected text, given a mask for secrets. Returns the outcome, or a further prompt."""
 
 
-class TurnState:
-    """The engine's side of a turn. Only its consumer ever waits."""
-
-    outcome: Outcome | None = None
-    idle_timeout: float | None = None
-    observer: TurnObserver | None = None
-    review: Review | None = None
-    watched = False  # Whether an observer or an idle timeout wants to hear of each update.
-
-    # Set by the session, and then by the connection.
-    holder: Callable[["TurnState"], None] | None = None
-    nursery: trio.Nursery
-    obstacle: HarnessError | None = None
-    cancel_sent_at: float | None = None
-    grace_ends_at: float
-
-    _held_bytes = 0
-    _jobs = 0
-    _wakeup: trio.Event | None = None
-    _finished: trio.Event | None = None
-
+class Turn:
     def __init__(
         self,
+        view: View,
         blocks: list[Json],
-        selection: Selection,
-        timeout: float,
-        wait_if_busy: float = math.inf,
+        options: Options,
+        wait_if_busy: float,
+        observer: TurnObserver | None,
+        review: Review | None,
         *,
-        collect: bool = False,
+        collect: bool,
     ) -> None:
         now = trio.current_time()
-        self.blocks = blocks
-        self.selection = selection
-        self.timeout = timeout
-        self.deadline = now + timeout
-        self.patience = now + min(timeout, wait_if_busy)
-        self.scope = trio.CancelScope(deadline=self.deadline)
+        self.view = view
+        self.blocks = blocks  # Of the next prompt.
+        self.selection: Selection = (options.provider, options.model, options.mode)
+        self.patience = now + wait_if_busy
+        self._timeout = options.timeout or view.settings.timeout
+        self.scope = trio.CancelScope(deadline=now + self._timeout)
         self.released = trio.Event()  # Set once the turn no longer holds its session.
         self.context = contextvars.copy_context()
-        self.refused: list[PermissionRequest] = []
-        self.tool_calls: dict[str, ToolCall] = {}
-        self.tool_call_sizes: dict[str, int] = {}
-        self.attachments: list[Attachment] = []
-        # A turn either collects its answer or queues its events.
-        self.text = bytearray() if collect else None
-        self.events: deque[Event | UserText] = _NO_QUEUE if collect else deque()
-        self._sizes: deque[int] = _NO_QUEUE if collect else deque()
-        self._scopes: set[trio.CancelScope] = set()
+        idle_timeout = options.idle_timeout or view.settings.idle_timeout
+        watched = observer or idle_timeout
+        self.watch = Watch(self.scope, self.context, observer, idle_timeout) if watched else None
+        self.output = Output(self.watch, collect=collect)
+        self._review = review
 
-    @trio.lowlevel.enable_ki_protection
-    def settle(self, outcome: Outcome, *, drop_backlog: bool = False) -> None:
-        """End the turn. The first caller wins.
+    @property
+    def outcome(self) -> Outcome | None:
+        return self.output.outcome
 
-        Cancelling a scope only schedules its task, and the reader may run first. So the holder
-        stops delivery, sends the cancel and answers open requests here, before anyone else runs.
-        """
-        if self.outcome is not None:
-            return
-        self.outcome = outcome
-        if self.holder:
-            self.holder(self)
-        for scope in self._scopes:
-            scope.cancel()
-        if drop_backlog:
-            self.events.clear()
-            self._sizes.clear()
-        for waiter in (self._finished, self._wakeup):
-            if waiter is not None:
-                waiter.set()
-        if self.observer:
-            self.observe(self.observer.event, outcome)
-        if self.cancel_sent_at is None:
-            self.release()
+    def timed_out(self) -> TurnTimeout:
+        if self.watch and (seconds := self.watch.silent_for()):
+            return TurnTimeout(f"the agent was silent for {seconds:g} s")
+        return TurnTimeout(f"the turn did not finish in {self._timeout:g} s")
 
-    def fail(self, error: HarnessError) -> None:
-        self.settle(Failed(error))
+    def prompted(self, conversation_id: str, options: Negotiator) -> None:
+        self.patience = math.inf
+        if self.output.text:
+            self.output.text.clear()
+        if self.watch:
+            self.watch.prompted(conversation_id, options.configuration)
 
-    def cancel(self, why: str = "the turn was cancelled") -> None:
-        if self.outcome is None:
-            self.settle(Failed(TurnCancelled(why)), drop_backlog=True)
+    def review(self, completed: Completed, mask: Callable[[str], str]) -> Outcome | None:
+        """The outcome of a prompt that the agent has finished. None if another is to follow."""
+        if not self._review:
+            return completed
+        assert self.output.text is not None
+        verdict = self.context.copy().run(self._review, self.output.text.decode(), completed, mask)
+        if not isinstance(verdict, list):
+            return verdict
+        self.blocks = verdict
+        return None
 
-    def expire(self) -> None:
-        if self.outcome is not None:
-            return
-        if self.idle_timeout and trio.current_time() < self.deadline:
-            why = f"the agent was silent for {self.idle_timeout:g} s"
-        else:
-            why = f"the turn did not finish in {self.timeout:g} s"
-        self.settle(Failed(TurnTimeout(why)), drop_backlog=True)
+    def finish(self, outcome: Outcome) -> None:
+        self.output.finish(outcome)
+        if self.watch:
+            self.watch.finished(outcome)
 
-    def release(self) -> None:
+    def release(self, *, after_cancel: bool = False) -> None:
         self.released.set()
-        if self.observer:
-            sent = self.cancel_sent_at
-            latency = None if sent is None else trio.current_time() - sent
-            self.observe(self.observer.released, latency)
-
-    # The producer's side.
-
-    def add_text(self, text: str) -> None:
-        if self.watched and not self._watch(Text(text)):
-            return
-        if self.text is None:
-            size = text.__sizeof__() + _TEXT_OVERHEAD
-            self.events.append(Text(text))
-            self._sizes.append(size)
-            self._held_bytes += size
-            if self._wakeup is not None or self._held_bytes > TURN_BYTES:
-                self._announce()
-        else:
-            self.text += text.encode()
-            if len(self.text) > TURN_BYTES:
-                self._overflow("text")
-
-    def add(self, event: Event | UserText, size: int) -> None:
-        if self.watched and not isinstance(event, UserText) and not self._watch(event):
-            return
-        if self.text is None:
-            self.events.append(event)
-            self._sizes.append(size)
-        elif isinstance(event, Attachment):
-            self.attachments.append(event)
-        else:
-            return
-        self._held_bytes += size
-        self._announce()
-
-    def hold(self, size: int) -> None:
-        """Count memory that is kept for this turn outside its queue. Negative frees it."""
-        self._held_bytes += size
-        if self._held_bytes > TURN_BYTES:
-            self._overflow("undelivered events")
-
-    def _announce(self) -> None:
-        self.hold(0)
-        if self._wakeup is not None:
-            self._wakeup.set()
-            self._wakeup = None
-
-    def _overflow(self, what: str) -> None:
-        self.events.clear()  # A load goes on replaying after its caller has given up.
-        self._sizes.clear()
-        error = LimitExceeded(f"the turn has over {TURN_BYTES // MIB} MiB of {what}")
-        self.fail(error)
-
-    def _watch(self, event: Event) -> bool:
-        """False if the observer has just cancelled the turn."""
-        self.heard()
-        if self.observer:
-            self.observe(self.observer.event, event)
-        return self.outcome is None
-
-    def observe(self, method: Callable[..., None], *arguments: object) -> None:
-        try:
-            self.context.copy().run(method, *arguments)
-        except Exception:
-            logger.exception("a turn's observer failed")
-
-    def heard(self) -> None:
-        """Restart the idle clock, or stop it while the agent waits on us."""
-        if self.idle_timeout and self.outcome is None:
-            silence = math.inf if self._jobs else self.idle_timeout
-            self.scope.deadline = min(self.deadline, trio.current_time() + silence)
-
-    # The consumer's side.
-
-    def take(self) -> Event | UserText:
-        self._held_bytes -= self._sizes.popleft()
-        return self.events.popleft()
-
-    def changed(self) -> Awaitable[None]:
-        """Wait for an event to be queued, or for the end."""
-        self._wakeup = trio.Event()
-        return self._wakeup.wait()
-
-    def finished(self) -> Awaitable[None]:
-        """Wait for the end."""
-        self._finished = trio.Event()
-        if self.outcome:
-            self._finished.set()
-        return self._finished.wait()
-
-    # Work that lasts no longer than the turn.
-
-    def bind(self, scope: trio.CancelScope) -> trio.CancelScope:
-        """Have `scope` cancelled when the turn ends."""
-        if self.outcome is None:
-            self._scopes.add(scope)
-        else:
-            scope.cancel()
-        return scope
-
-    def start_task(self, job: Callable[[], Awaitable[None]], scope: trio.CancelScope) -> None:
-        self._jobs += 1
-        self.heard()
-        run = functools.partial(self._run_task, job, self.bind(scope))
-        start_in(self.nursery, self.context, run)
-
-    async def _run_task(self, job: Callable[[], Awaitable[None]], scope: trio.CancelScope) -> None:
-        try:
-            with scope:
-                await job()
-        except Exception:
-            logger.exception("a task of a turn failed")
-        finally:
-            self._scopes.discard(scope)
-            self._jobs -= 1
-            self.heard()
+        if self.watch:
+            self.watch.released(after_cancel=after_cancel)

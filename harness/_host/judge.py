@@ -5,6 +5,8 @@ import os
 import posixpath
 from collections.abc import Iterable
 
+import trio
+
 from .._values.policy import CHANGING, READING, PermissionRequest, Policy, Rule, plain_words
 from .._values.servers import TOOLS_SERVER
 from .._values.settings import Settings
@@ -104,6 +106,7 @@ async def permits(settings: Settings, request: PermissionRequest) -> bool:
 
     With this, a callback can put to a person only what a stricter policy would refuse.
     """
+    await trio.lowlevel.checkpoint()
     return await Judge(settings).allows(request)
 
 

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import trio
 
-from .._acp.messages import ToolCall
+from .._acp.tool_calls import ToolCalls
 from .._values.policy import PermissionRequest
 
 
@@ -13,8 +13,7 @@ class RunningTurn(Protocol):
     """The turn on whose behalf the agent asks something."""
 
     refused: list[PermissionRequest]
-    tool_calls: dict[str, ToolCall]
-    """All that the agent has said of each call, merged. A finished call keeps only its status."""
+    tool_calls: ToolCalls
 
     def start_task(self, job: Callable[[], Awaitable[None]], scope: trio.CancelScope) -> None:
         """Run `job` inside `scope`, in the turn's context and the session's nursery.

@@ -70,10 +70,6 @@ class Host:
         self._granted: deque[PermissionRequest] = deque(maxlen=OPEN_REQUESTS)
         self._terminals: dict[str, Terminal] = {}
 
-    def end_turn(self) -> None:
-        self._granted.clear()
-        self._terminals.clear()
-
     async def answer(self, turn: RunningTurn, method: str, params: Json) -> Json:
         """The result of an offered method, or `RequestError`. Cancelled when the turn ends."""
         match method:

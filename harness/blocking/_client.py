@@ -1,7 +1,6 @@
 """The blocking client."""
 
 import inspect
-import math
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
@@ -77,6 +76,10 @@ class Client:
         """A view of this client with session names of its own. Closing a view does nothing."""
         return Client(self._loop, self._client.scoped(scope))
 
+    def using(self, **keywords: Unpack[Keywords]) -> "Client":
+        """A view of this client with other settings, as `harness.Client.using` gives."""
+        return Client(self._loop, self._client.using(**_with_async_callbacks(keywords, None)))
+
     def is_alive(self) -> bool:
         """False once the client is closed, or while its agent fails to start. True may be wrong."""
         return self._loop.run_sync(self._client.is_alive)
@@ -123,28 +126,36 @@ def open_client(
     Raises:
         ValueError: The agent or a setting is not valid.
     """
+    loop = Loop(open_trio_client(agent, settings, **_with_async_callbacks(keywords, settings)))
+    return Client(loop, loop.client)
+
+
+def _with_async_callbacks(keywords: Keywords, settings: Settings | None) -> dict[str, Any]:
     given: dict[str, Any] = dict(keywords)
     for name in _CALLBACKS:
         if value := given.get(name, getattr(settings, name, None)):
             given[name] = _made_async(value)
-    loop = Loop(open_trio_client(agent, settings, **given))
-    return Client(loop, loop.client)
+    return given
 
 
 def _made_async(setting: Any) -> Any:
     if isinstance(setting, Policy):
         return attrs.evolve(setting, base=_made_async(setting.base))
-    if not callable(setting) or inspect.iscoroutinefunction(setting):
-        return setting
-    # Without a limiter of their own, callbacks that wait for people would hold up the engine.
-    limiter = trio.CapacityLimiter(math.inf)
+    is_async = inspect.iscoroutinefunction(setting) or isinstance(setting, _OnAThread)
+    return _OnAThread(setting) if callable(setting) and not is_async else setting
 
-    async def call(*arguments: object) -> Any:
+
+@attrs.frozen
+class _OnAThread:
+    """Equal for equal functions, so that equal views stay equal."""
+
+    function: Callable[..., Any]
+
+    async def __call__(self, *arguments: object) -> Any:
         [result] = await trio.to_thread.run_sync(
-            lambda: [setting(*arguments)],  # In a list, or trio would refuse a coroutine.
+            lambda: [self.function(*arguments)],  # In a list, or trio would refuse a coroutine.
             abandon_on_cancel=True,
-            limiter=limiter,
+            # With trio's own, callbacks that wait for people would hold up the engine.
+            limiter=trio.CapacityLimiter(1),
         )
         return await result if inspect.isawaitable(result) else result
-
-    return call

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from queue import SimpleQueue
-from typing import NoReturn, Self, cast
+from typing import NoReturn, Self
 
 import trio
 
@@ -24,21 +24,18 @@ class Turn:
 
     # A trip to the trio thread costs as much as a hundred events, so each one fetches all that
     # have come. None is made before those are used up, which leaves the engine's limit on the
-    # backlog in force. Once there is an outcome, the engine is done with its queue.
+    # backlog in force. Once there is an outcome, the engine is done with the turn's events.
 
     def __init__(self, loop: Loop, turn: TrioTurn) -> None:
         self._loop = loop
         self._turn = turn
-        self._state = turn._state
         self._batch: deque[Event] = deque()
-        self._queue = cast("deque[Event]", self._state.events)
-        self._waiting = False
         self._exhausted = False
 
     @property
     def outcome(self) -> Completed | Failed | None:
         """The terminal event, or None while the turn runs. It is always set after the block."""
-        return self._state.outcome
+        return self._turn.outcome
 
     @property
     def refused(self) -> tuple[PermissionRequest, ...]:
@@ -50,7 +47,7 @@ class Turn:
 
         This does nothing to a turn that has already ended, whose events still all arrive.
         """
-        if self._state.outcome is None:
+        if self._turn.outcome is None:
             self._loop.run_sync(self._turn.cancel)
 
     def content(self) -> Iterator[str]:
@@ -64,19 +61,32 @@ class Turn:
     def __iter__(self) -> Self:
         return self
 
-    def __next__(self) -> Event:
-        while (outcome := self._state.outcome) is None:
-            if self._batch:
-                return self._batch.popleft()
-            self._wait()
+    def take_nowait(self, limit: int | None = None) -> list[Event]:
+        """Take the events that have already come, up to `limit`, without waiting for any."""
+        outcome = self.outcome
+        if outcome:
+            self._keep(self._turn.take_nowait())
+        else:
+            self._loop.run_sync(lambda: self._keep(self._turn.take_nowait(limit)))
         if type(outcome) is Failed and isinstance(outcome.cause, TurnCancelled | TurnTimeout):
             self._batch.clear()
-        elif backlog := self._batch or self._queue:
-            return backlog.popleft()
-        if self._exhausted:
-            raise StopIteration
-        self._exhausted = True
-        return outcome
+        count = len(self._batch) if limit is None else min(limit, len(self._batch))
+        events = [self._batch.popleft() for _ in range(count)]
+        if outcome and count != limit and not self._exhausted:
+            self._exhausted = True
+            events.append(outcome)
+        return events
+
+    def __next__(self) -> Event:
+        while type(outcome := self._turn.outcome) is not Failed:
+            if self._batch:
+                return self._batch.popleft()
+            if outcome:
+                break
+            self._wait()
+        for event in self.take_nowait(1):
+            return event
+        raise StopIteration
 
     def _wait(self) -> None:
         try:
@@ -88,18 +98,12 @@ class Turn:
             raise
 
     async def _fetch(self) -> None:
-        state = self._state
-        if self._waiting:
-            raise trio.BusyResourceError("another thread is already iterating this turn")
-        if not state.events and not state.outcome:
-            self._waiting = True
-            try:
-                await state.changed()
-            finally:
-                self._waiting = False
-        if not state.outcome:
-            events = [state.take() for _ in range(min(len(state.events), _BATCH))]
-            self._batch.extend(cast("list[Event]", events))
+        if first := await anext(self._turn, None):
+            self._keep([first, *self._turn.take_nowait(_BATCH)])
+
+    def _keep(self, events: list[Event]) -> None:
+        # Not the terminal one: a fetch that Ctrl-C left behind could take it from the caller.
+        self._batch.extend(events[:-1] if events and events[-1].terminal else events)
 
 
 class Stream:

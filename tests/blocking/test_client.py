@@ -14,7 +14,7 @@ import trio
 
 import harness
 from harness import Completed, Failed, Text, TurnCancelled, blocking
-from harness._engine import turn as engine_turn
+from harness._engine import output as engine_output
 from harness.testing import Ask, Call, Exit, Fail, Recall, Say, ScriptedAgent, Sleep
 
 from ..docs import example
@@ -175,7 +175,7 @@ def test_a_turn_that_the_agent_ended_loses_nothing(client, agent, end, outcome):
 
 
 def test_a_slow_thread_meets_the_engines_limit(client, agent, monkeypatch):
-    monkeypatch.setattr(engine_turn, "TURN_BYTES", 2**20)
+    monkeypatch.setattr(engine_output, "TURN_BYTES", 2**20)
     agent.on("flood", Say("first"), Sleep(0.05), Say("x" * 1000, repeat=math.inf))
     with client.prompt("flood").stream() as turn:
         next(turn)
@@ -200,7 +200,7 @@ def test_another_thread_may_cancel_but_not_iterate(client, threads):
     with client.prompt("hang").stream() as turn:
         next(turn)
         waiting = threads.submit(next, turn)
-        until(lambda: turn._waiting)
+        until(lambda: turn._turn._waiting)
         with pytest.raises(trio.BusyResourceError):
             next(turn)
         turn.cancel()

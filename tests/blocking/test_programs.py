@@ -8,9 +8,11 @@ import sys
 import psutil
 import pytest
 
+import harness.blocking
+from harness._util.processes import is_alive
 from harness.testing import Ask, Recall, Say, ScriptedAgent, Sleep
 
-from .test_client import PATIENCE
+from .test_client import PATIENCE, until
 
 PROGRAM = """
 import os, signal, sys, threading, trio, harness.blocking
@@ -126,3 +128,28 @@ def test_ctrl_c_at_any_moment_leaves_the_client_working(run_program):
         print(prompt.user("still here").call().content)
     """
     assert run_program(code, lambda _: None)[0] == "still here\n"
+
+
+def test_a_forked_worker_keeps_neither_the_agent_nor_a_name_of_a_killed_program(tmp_path):
+    command, state = ScriptedAgent(Recall()).command(tmp_path / "agent"), tmp_path / "state"
+    code = f"""
+        import multiprocessing, time, harness.blocking
+        client = harness.blocking.open_client({command!r}, state_dir={str(state)!r})
+        client.prompt("one").session("a").call()
+        worker = multiprocessing.get_context("fork").Process(target=time.sleep, args=[600])
+        worker.start()
+        print(worker.pid, flush=True)
+        time.sleep(600)
+    """
+    argv = [sys.executable, "-Wignore", "-c", inspect.cleandoc(code)]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE) as program:
+        worker = psutil.Process(int(program.stdout.readline()))
+        try:
+            agents = set(psutil.Process(program.pid).children(recursive=True)) - {worker}
+            program.kill()
+            until(lambda: agents and not any(map(is_alive, agents)))
+            with harness.blocking.open_client(command, state_dir=state) as client:
+                assert client.prompt("two").session("a").wait_if_busy(0).call().content == "one"
+            assert is_alive(worker)
+        finally:
+            worker.kill()

@@ -63,7 +63,7 @@ def test_the_demo(shell):
 def test_the_demo_fails_if_a_step_does(monkeypatch, capsys):
     monkeypatch.setattr("logging.lastResort", None)  # Which `main` replaces.
     monkeypatch.setattr(demo, "_TIMEOUT_SECONDS", 0.1)
-    monkeypatch.setattr(Turn, "cancel", lambda turn: turn._state.expire())
+    monkeypatch.setattr(Turn, "cancel", lambda turn: turn._turn.scope.cancel())
     assert main(["demo"]) == 1
     assert "Expected: TurnCancelled" in capsys.readouterr().err
 

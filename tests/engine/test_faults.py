@@ -302,3 +302,39 @@ async def test_refused_requests_count_towards_a_turns_memory(autojump_clock):
             async for _ in turn:
                 pass
         assert sum(len(str(request.input)) for request in turn.refused) <= 65 * 2**20
+
+
+@pytest.mark.parametrize("status", ["pending", "completed"])
+async def test_tool_calls_count_for_all_that_is_kept_of_them(autojump_clock, status):
+    calls = [
+        Update({"sessionUpdate": "tool_call", "toolCallId": f"{n}" + "x" * MIB, "status": status})
+        for n in range(70)
+    ]
+    async with open_client(ScriptedAgent(*calls)) as client:
+        with pytest.raises(harness.LimitExceeded):
+            await say(client, "go")
+
+
+async def test_small_values_count_for_their_size_in_memory(autojump_clock):
+    call = {"sessionUpdate": "tool_call", "rawInput": [{}] * 200_000}  # 600 kB, and 14 MB decoded.
+    events = await events_from(*(Update(call | {"toolCallId": str(n)}) for n in range(6)))
+    assert failure(events[-1]) is harness.LimitExceeded
+
+
+async def test_open_requests_count_towards_a_turns_memory(autojump_clock):
+    async def never(request):
+        await trio.sleep_forever()
+
+    ask = ask_and_go_on({"toolCallId": "1", "title": "x" * MIB})
+    events = await events_from(*[ask] * 70, Sleep(), permissions=never)
+    assert list(map(failure, events)) == [harness.LimitExceeded]
+
+
+async def test_a_history_past_the_limit_fails_its_load_and_nothing_else(autojump_clock):
+    agent = usual_agent().before("session/load", Say("x" * MIB, repeat=70))
+    async with open_client(agent) as client:
+        id = (await client.open_session("a")).id
+        await client.sessions.close("a")
+        with pytest.raises(harness.LimitExceeded):
+            await client.sessions.load("b", id)
+        assert (await client.sessions.resume("b", id)).id == id

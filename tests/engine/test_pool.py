@@ -175,3 +175,31 @@ async def test_calls_without_a_session_keep_to_the_process_limit(autojump_clock)
                 await say(client, "stuck", None, timeout=1)
             await trio.sleep(10)
         assert agent.running <= 3  # Twice max_processes, and one spare for such calls.
+
+
+@pytest.mark.parametrize("operations", [[], ["session/load"]])
+async def test_sessions_that_cannot_be_closed_do_not_pile_up(autojump_clock, operations):
+    agent = usual_agent(operations=operations)
+    runtime = Tapped(agent)
+    async with open_client(runtime, pool=Pool(max_processes=1)) as client:
+        await say(client, "kept")
+        for _ in range(450):
+            await client.prompt("x").wait_if_busy(0).call()
+        assert await say(client, "recall") == "kept"
+    opened = [sum(m.get("method") == "session/new" for _, m in wire) for wire in runtime.wires]
+    assert len(opened) == 5
+    assert max(opened) <= 101
+
+
+async def test_a_call_that_waits_for_a_process_gives_up_or_is_closed(autojump_clock, tmp_path):
+    async def wait_in_vain():
+        with pytest.raises(harness.ConnectionLost, match="closed"):
+            await client.using(workspace=tmp_path).harness_info()
+
+    async with trio.open_nursery() as nursery:
+        async with open_client(usual_agent(operations=[]), pool=ONE_SEAT) as client:
+            await say(client, "pins its process")
+            with pytest.raises(harness.AtCapacity):
+                await client.using(workspace=tmp_path, timeout=5).harness_info()
+            nursery.start_soon(wait_in_vain)
+            await trio.sleep(1)

@@ -7,7 +7,7 @@ import trio
 
 import harness
 from harness import Operation, Text, UserText, open_client
-from harness.testing import Answer, Exit, Fail, Say, Sleep
+from harness.testing import Answer, Fail, Say, Sleep
 
 from ..helpers import events_of, failure, methods, say, usual_agent
 
@@ -104,20 +104,6 @@ async def test_close_succeeds_when_the_agent_refuses_or_hangs(autojump_clock):
             assert client.statistics().sessions == 0
 
 
-async def test_an_idle_session_expires_and_then_its_process(autojump_clock):
-    agent = usual_agent()
-    async with open_client(agent, pool=harness.Pool(session_ttl=100, process_ttl=10)) as client:
-        await say(client, "one")
-        for _ in range(3):
-            await trio.sleep(99)
-            assert (await say(client, "recall")).startswith("one")
-        await trio.sleep(105)
-        assert (client.sessions.opened(), agent.running) == ([], 1)
-        await trio.sleep(10)
-        assert agent.running == 0
-        assert await say(client, "recall") == ""
-
-
 async def test_stored_conversations_are_listed_loaded_resumed_and_deleted(autojump_clock):
     agent = usual_agent(page_size=2)
     async with open_client(agent) as client:
@@ -201,7 +187,7 @@ async def test_after_a_crash_the_conversation_goes_on_with_our_options(autojump_
 
 async def test_a_loss_is_told_once_and_to_a_turn_that_is_still_there(autojump_clock):
     agent = usual_agent(operations=[Operation.LOAD])
-    agent.before("session/load", Say("replayed"), Sleep(2), Fail("gone"))
+    agent.before("session/load", Say("replayed"), Sleep(2), Fail("gone", -32002))
     async with open_client(agent) as client:
         await say(client, "one")
         await client.open_session("unused")
@@ -225,32 +211,6 @@ async def test_an_option_that_cannot_be_applied_again_fails_the_turn(autojump_cl
         with pytest.raises(harness.UnsupportedOption):
             await say(client, "two")
     assert len(agent.params("session/prompt")) == 1
-
-
-async def test_a_conversation_is_given_up_only_if_its_own_reattach_keeps_killing_the_agent(
-    autojump_clock,
-):
-    agent = usual_agent()
-
-    async def crash(name):
-        with pytest.raises(harness.ConnectionLost):
-            await say(client, "recall", name)
-
-    async with open_client(agent) as client:
-        for name in "ab":
-            await say(client, name, name)
-        agent.before("session/resume", Sleep(1), Exit()).kill()
-        await trio.sleep(1)
-        for _ in range(5):
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(crash, "a")
-                nursery.start_soon(crash, "b")
-        await crash("a")
-        await crash("a")
-        with pytest.raises(harness.SessionLost):
-            await say(client, "recall", "a")
-        agent.before("session/resume")
-        assert await say(client, "recall", "b") == "b"
 
 
 async def test_a_turn_after_a_cancelled_fork_keeps_its_deadline(autojump_clock):

@@ -1,11 +1,13 @@
 """Session names that outlive the program."""
 
 import contextlib
+import resource
 import signal
 import sqlite3
 import subprocess
 import sys
 import textwrap
+import time
 from contextlib import closing
 
 import pytest
@@ -13,7 +15,7 @@ import trio
 
 import harness
 from harness import open_client
-from harness.testing import Fail, Sleep
+from harness.testing import Answer, Fail, Sleep
 
 from ..helpers import say, usual_agent
 
@@ -46,13 +48,13 @@ async def test_a_restarted_program_continues_by_name(state, tmp_path):
         assert await client.sessions.names() == {}
 
 
-async def test_close_and_the_ttl_forget_the_name(state):
+async def test_close_and_forget_after_forget_the_name(state):
     agent = usual_agent()
     async with open_client(agent, state_dir=state) as client:
         for name in ("closed", "closed-later", "expires", "stays"):
             await say(client, "one", name)
         await client.sessions.close("closed")
-    async with open_client(agent, state_dir=state, pool=harness.Pool(session_ttl=0.01)) as client:
+    async with open_client(agent, state_dir=state, pool=harness.Pool(forget_after=0.01)) as client:
         await client.sessions.close("closed-later")
         await say(client, "two", "expires")
         while client.statistics().sessions:  # noqa: ASYNC110
@@ -65,7 +67,9 @@ async def test_a_conversation_that_is_gone_is_reported_once(state):
     agent = usual_agent(operations=["session/load"])
     async with open_client(agent, state_dir=state) as client:
         await say(client, "one")
-    async with open_client(agent.before("session/load", Fail()), state_dir=state) as client:
+    async with open_client(
+        agent.before("session/load", Fail(code=-32002)), state_dir=state
+    ) as client:
         with pytest.raises(harness.SessionLost):
             await say(client, "two")
     async with open_client(agent, state_dir=state) as client:
@@ -132,7 +136,7 @@ async def test_a_kill_loses_no_name_and_holds_none(state, tmp_path):
 
 def newer(path):
     with closing(sqlite3.connect(path)) as db:
-        db.execute("PRAGMA user_version = 2")
+        db.execute("PRAGMA user_version = 99")
 
 
 def foreign(path):
@@ -144,7 +148,7 @@ def foreign(path):
 @pytest.mark.parametrize(
     ("spoil", "named"),
     [
-        (newer, "format version 2"),
+        (newer, "format version 99"),
         (foreign, "other program's database"),
         (lambda path: path.write_bytes(b"not a database" * 100), "not a database"),
         (lambda path: path.write_bytes(path.read_bytes()[:4096] + b"\xff" * 8192), "move it away"),
@@ -262,3 +266,73 @@ async def test_a_conversation_with_a_recorded_name_cannot_get_a_second(tmp_path)
             await client.sessions.load("b", id)
         # Either refusing the load or moving the name is right.
         assert list((await client.sessions.names()).values()) == [id]
+
+
+@contextlib.contextmanager
+def full_disk():
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+async def test_a_failed_write_locks_a_name_for_nobody(state, monkeypatch):
+    monkeypatch.setattr("harness._engine.state_dir._RETRY_SECONDS", 0.01)
+    monkeypatch.setattr("harness._engine.state_dir.logger.disabled", True)
+    agent = usual_agent()
+    async with (
+        open_client(agent, state_dir=state) as one,
+        open_client(agent, state_dir=state) as other,
+    ):
+        for name, client in [("ours", one), ("theirs", other)]:
+            await say(one, "before", name)
+            with full_disk(), pytest.raises(harness.HarnessError, match="cannot be used"):
+                await one.sessions.close(name)
+            assert await say(client, "recall", name, timeout=30) == ""
+
+
+async def test_an_idle_name_is_free_for_another_program(state):
+    agent, pool = usual_agent(), harness.Pool(session_ttl=0.01)
+    async with (
+        open_client(agent, state_dir=state, pool=pool) as one,
+        open_client(agent, state_dir=state, pool=pool) as other,
+    ):
+        await say(one, "first")
+        await say(other, "second")
+        assert await say(one, "recall") == "first | second"
+
+
+async def test_a_name_is_forgotten_by_the_time_that_its_own_program_set(state, monkeypatch):
+    agent = usual_agent()
+    for name, forget_after in [("brief", 100), ("long", 10_000), ("kept", None)]:
+        pool = harness.Pool(forget_after=forget_after)
+        async with open_client(agent, state_dir=state, pool=pool) as client:
+            await say(client, "one", name)
+    later = time.time() + 1000
+    monkeypatch.setattr("harness._engine.state_dir.StateDir.now", lambda _: later)
+    async with open_client(agent, state_dir=state, pool=harness.Pool(forget_after=1)) as client:
+        assert list(await client.sessions.names()) == ["kept", "long"]
+
+
+async def test_the_names_of_all_programs_count_towards_the_limit(state):
+    agent, pool = usual_agent(), harness.Pool(max_names=2)
+    for name in "ab":
+        async with open_client(agent, state_dir=state, pool=pool) as client:
+            await say(client, name, name)
+    async with open_client(agent, state_dir=state, pool=harness.Pool(max_names=1)) as client:
+        with pytest.raises(harness.LimitExceeded):
+            await say(client, "c", "c")
+        assert [await say(client, "recall", name) for name in "ab"] == ["a", "b"]
+
+
+async def test_a_turns_option_does_not_outlive_a_restart(state):
+    agent = usual_agent()
+    async with open_client(agent, state_dir=state) as client:
+        await say(client, "one", model="large")
+    kept = {"id": "model", "currentValue": "large", "options": [{"value": "small"}]}
+    agent.before("session/resume", Answer({"configOptions": [kept]}))
+    agent.before("session/set_config_option", Answer({}))
+    async with open_client(agent, state_dir=state) as client:
+        assert (await client.open_session("s")).configuration.applied("model") == "small"

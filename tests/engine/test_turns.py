@@ -9,7 +9,6 @@ import trio.testing
 
 import harness
 from harness import Completed, Failed, Text, open_client
-from harness._engine.line import Line
 from harness.testing import (
     Ask,
     Fail,
@@ -392,18 +391,3 @@ async def test_misuse_is_a_clear_error(autojump_clock):
     for use in (client.prompt("x").call, client.harness_info, client.sessions.list):
         with pytest.raises(trio.ClosedResourceError, match="client is closed"):
             await use()
-
-
-async def test_timing_out_a_long_line_is_not_quadratic(autojump_clock, monkeypatch):
-    checks, check = [], Line._check_time
-    monkeypatch.setattr(Line, "_check_time", lambda *a: (checks.append(0), check(*a)))
-
-    async def wait(number):
-        with pytest.raises(harness.SessionBusy):
-            await say(client, "x", timeout=10 + number / 100)
-
-    async with open_client(usual_agent()) as client:
-        async with client.prompt("hang").session("s").stream(), trio.open_nursery() as nursery:
-            for number in range(500):
-                nursery.start_soon(wait, number)
-    assert len(checks) < 20 * 500
