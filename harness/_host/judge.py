@@ -220,5 +220,6 @@ async def permits(settings: Settings, request: PermissionRequest) -> bool:
 
     With this, a callback can put to a person only what a stricter policy would refuse.
     """
+    await trio.lowlevel.checkpoint()
     judge = Judge(settings)
     return not (await judge.settle(await judge.verdict(request))).reason

@@ -80,12 +80,6 @@ class Host:
         self._terminals: dict[str, Terminal] = {}
         self._old_text_kept = 0
 
-    def end_turn(self) -> None:
-        self._judge = Judge(self._settings)
-        self._grants.clear()
-        self._terminals.clear()
-        self._old_text_kept = 0
-
     async def answer(self, turn: RunningTurn, method: str, params: Json) -> Json:
         """The result of an offered method, or `RequestError`. Cancelled when the turn ends."""
         match method:
