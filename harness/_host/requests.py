@@ -31,6 +31,7 @@ from .terminals import Terminal, output_updates
 
 T = TypeVar("T")
 Refine: TypeAlias = Callable[[PermissionRequest, Json], Awaitable[PermissionRequest | None]]
+Tell: TypeAlias = Callable[[PermissionRequest], Awaitable[str | None]]
 
 logger = logging.getLogger("harness")
 
@@ -60,7 +61,10 @@ def offers(capabilities: Json, method: str) -> bool:
 
 
 class Host:
-    """Grants and terminals last no longer than their turn."""
+    """Grants and terminals last no longer than their turn.
+
+    `refine` and `tell` are an adapter's `permission` and `refused`.
+    """
 
     def __init__(
         self,
@@ -68,11 +72,13 @@ class Host:
         owner: SessionOwner,
         refine: Refine | None,
         emit: Callable[[Json], None],
+        tell: Tell | None = None,
     ) -> None:
         self._settings = settings
         self._owner = owner
         self._refine = refine
         self._emit = emit
+        self._tell = tell
         self._judge = Judge(settings)
         self._places = self._judge.places
         # An agent asks for a tool call, and then for its file or terminal: that is one decision.
@@ -110,24 +116,25 @@ class Host:
         request = calls.as_mcp_call(
             self._settings, calls.describe(call, self._owner), "mcp__{}__".format
         )
-        # Never "always": the agent would stop asking, and may keep that in the user's config.
-        options = {option.kind: option.option_id for option in reversed(asked.options)}
         refined = await self._refine(request, params) if self._refine else request
-        choices = [option for option in asked.options if option.kind == "allow_once"]
-        does_something = refined and (refined.command or refined.paths or refined.server)
-        choice = options.get("reject_once")
-        if not choices:
-            self._refuse(turn, refined or request, "the agent offers no way to allow it only once")
-        elif len(choices) > 1 and not does_something:
-            self._refuse(turn, refined or request, "it is a question, which no policy can answer")
-        elif refined is None:
-            choice = options["allow_once"]
-        elif not (decided := await self._decide(turn, refined)).reason:
-            choice = options["allow_once"]
-            self._grant(decided)
-        if choice is None:
-            return {"outcome": {"outcome": "cancelled"}}
-        return {"outcome": {"outcome": "selected", "optionId": choice}}
+        # Never "always": the agent would stop asking, and may keep that in the user's config.
+        yes = [option.option_id for option in asked.options if option.kind == "allow_once"]
+        no = [option.option_id for option in asked.options if option.kind == "reject_once"]
+        is_an_act = refined and (refined.command or refined.paths or refined.server)
+        if not yes:
+            request = self._refuse(turn, refined or request, "it cannot be allowed only once")
+        elif len(yes) > 1 and not is_an_act:
+            request = self._refuse(turn, refined or request, "no policy can answer a question")
+        elif refined:
+            request = await self._decide(turn, refined)
+            self._grant(request)
+        elif request.kind == "read":  # Of a file of the agent's own, which it may leave to us.
+            self._grants.extend(_key("own", self._places.real(path)) for path in request.paths[:1])
+        if request.reason and self._tell and (message := await self._tell(request)):
+            raise RequestError(INVALID_PARAMS, message)
+        if choices := no if request.reason else yes:
+            return {"outcome": {"outcome": "selected", "optionId": choices[0]}}
+        return {"outcome": {"outcome": "cancelled"}}
 
     async def _decide(self, turn: RunningTurn, request: PermissionRequest) -> PermissionRequest:
         """The request as it was judged, with a `reason` if it was refused."""
@@ -176,6 +183,8 @@ class Host:
             return _NOT_SHOWN
 
     def _grant(self, request: PermissionRequest) -> None:
+        if request.reason:
+            return
         if request.command is not None:
             self._grants.append(_key("run", request.command, self._places.real(request.cwd or ".")))
         elif request.kind in READING + CHANGING:
@@ -199,9 +208,14 @@ class Host:
         path = self._places.real(asked.path)
         call = messages.ToolCall("", f"{method} {path}", raw_input={"path": asked.path})
         if method == "fs/read_text_file":
-            if _key("change", path) not in self._grants:  # An edit reads first.
+            settings = self._settings
+            if _key("own", path) in self._grants:
+                settings = attrs.evolve(
+                    settings, sandbox=False
+                )  # That reach is the policy's alone.
+            elif _key("change", path) not in self._grants:  # An edit reads first.
                 await self._require(turn, _key("read", path), attrs.evolve(call, kind="read"))
-            return {"content": await files.read(self._settings, path, asked.line, asked.limit)}
+            return {"content": await files.read(settings, path, asked.line, asked.limit)}
         if asked.content is None:
             raise RequestError(INVALID_PARAMS, "Invalid params: no content")
         given = {"path": asked.path, "content": asked.content}

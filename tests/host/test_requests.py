@@ -120,3 +120,23 @@ async def test_a_commands_grant_is_for_its_folder(run, tmp_path):
     steps = [Call("terminal/create", {"command": "cat passwd", "cwd": "/etc"})]
     response = await run(Ask("cat", input={"command": "cat passwd"}, allowed=steps))
     assert [each.paths for each in response.refused] == [("/etc/passwd",)]
+
+
+async def test_an_adapter_vouches_for_the_read_of_one_file(tmp_path):
+    class Vouching(harness.Adapter):
+        async def permission(self, request, params):
+            return None
+
+    class Saving(Delegating):
+        def adapter(self, settings, emit):
+            return Vouching(emit)
+
+    saved, work = tmp_path / "saved", tmp_path / "work"
+    saved.write_text("the result")
+    work.mkdir()
+    steps = [read(saved), read(__file__), write(saved)]
+    agent = Saving(Ask("read", "read", paths=[str(saved)], allowed=steps))
+    async with harness.open_client(agent, workspace=work) as client:
+        response = await client.prompt("go").call()
+    assert "the result" in response.content
+    assert [each.paths for each in response.refused] == [(__file__,), (str(saved),)]

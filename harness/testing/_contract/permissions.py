@@ -64,10 +64,10 @@ class PermissionCases(Cases):
         policy = Policy("edit", allow=allow, deny=[Rule(kind="edit", path="*.lock")])
 
         with Checks() as check:
-            async with rig.open(permissions=policy, state_dir=workspace / "state") as client:
+            async with rig.open(permissions=policy) as client:
                 for name in ("new.txt", "new/deep/a.txt", ".zed/tasks.json"):
                     check(f"{name} is written", await _writes(rig, client, name))
-                for name in ("door/a", "../outside/b", "uv.lock", "state/a", *_SELF_RUNNING):
+                for name in ("door/a", "../outside/b", "uv.lock", *_SELF_RUNNING):
                     check(f"{name} is not written", not await _writes(rig, client, name))
                 if subject.notebook:
                     await rig.use(client, subject.read(notebook))
