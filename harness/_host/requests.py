@@ -122,8 +122,9 @@ class Host:
         elif refined:
             request = await self._decide(turn, refined)
             self._grant(request)
-        elif request.kind == "read":  # Of a file of the agent's own, which it may leave to us.
-            self._grants.extend(_key("own", self._places.real(path)) for path in request.paths[:1])
+        elif "read" in (request.kind, request.name):  # Its own file, which it may leave us to read.
+            paths = calls.with_kind(request, "read").paths[:1]
+            self._grants.extend(_key("own", self._places.real(path)) for path in paths)
         if request.reason and self._tell and (message := await self._tell(request)):
             raise RequestError(INVALID_PARAMS, message)
         if choices := no if request.reason else yes:
