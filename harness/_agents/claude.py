@@ -12,7 +12,6 @@ from pathlib import Path
 import attrs
 
 from .._host.calls import with_kind
-from .._host.environment import is_provider_key
 from .._transport.child import Command
 from .._util.aliases import Json
 from .._values.errors import AgentError, AuthRequired, HarnessError
@@ -30,6 +29,7 @@ _SWITCHES = logins.Login(
     files=("CLAUDE_CODE_CLIENT_CERT", "CLAUDE_CODE_CLIENT_KEY"),
 )
 _OUR_SECRETS = ("ANTHROPIC_API_KEY", "ANTHROPIC_CUSTOM_HEADERS")
+_KEYS = (*_OUR_SECRETS, "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")  # Also from its config.
 _FAILURE = re.compile(r"API Error: |Failed to authenticate|Invalid API key|Not logged in")
 
 
@@ -88,16 +88,30 @@ class Claude(launch.NamedRuntime):
         with tempfile.TemporaryDirectory(prefix="acp-harness-") as name:
             ours = Path(name)
             command = self.command(settings, env)
-            hidden = dict.fromkeys([*self.keys(settings), *filter(is_provider_key, env)])
-            (ours / "env.sh").write_text("".join(f"unset {shlex.quote(n)}\n" for n in hidden))
+            hidden = [n for n in self.keys(settings) if n not in settings.env or "ANTHROPIC" in n]
+            lines = [f". {shlex.quote(path)}" for path in [env.get("CLAUDE_ENV_FILE")] if path]
+            lines.append(f"unset {shlex.join([*_KEYS, *hidden])}")
+            stand_in.write_program(ours / "env.sh", *lines)
             env["CLAUDE_ENV_FILE"] = str(ours / "env.sh")  # Read before each command.
             if not launch.policy(settings).allows_everything and (rg := self._ripgrep(settings)):
                 (ours / "bin").mkdir()
                 (ours / "rg").symlink_to(rg)
                 ripgrep.install(ours / "bin", str(ours / "rg"), settings)
                 env = launch.first_on_path(ours / "bin", env) | {"USE_BUILTIN_RIPGREP": "0"}
-            needs = self.needs(settings, read=[ours, account], write=[folder])
+            read = [ours, account, *self._key_helper(settings)]
+            needs = self.needs(settings, read=read, write=[folder])
             yield attrs.evolve(command, env=env, needs=needs)
+
+    def _key_helper(self, settings: Settings) -> list[Path]:
+        """The files in the command that prints the user's key."""
+        folder = self._folder(settings)
+        line = re.search(
+            r'"apiKeyHelper"\s*:\s*"((?:[^"\\]|\\.)*)', launch.text_of(folder / "settings.json")
+        )
+        if not line or launch.credentials(settings):
+            return []
+        words = re.findall(r"[~$/][\w./@+-]+", line[1])
+        return launch.files_named(words, self.folder(settings, "HOME", ""), folder)
 
     def _ripgrep(self, settings: Settings) -> str | Path | None:
         """The one on PATH, or else Claude's own program, which is one when it is called `rg`."""

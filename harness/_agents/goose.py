@@ -3,9 +3,10 @@
 import json
 import os
 import re
+import sqlite3
 import tempfile
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -29,7 +30,7 @@ from .updates import dig, notice, plan, refuse_binary, said
 _KINDS = {"read": "read", "read_image": "read", "tree": "search", "shell": "execute"}
 _KINDS |= {"write": "edit", "edit": "edit"}
 _AGENT_PROVIDER = re.compile(r".*[-_]acp|claude-code|codex|cursor-agent|gemini-cli", re.IGNORECASE)
-_PROVIDER_LINE = re.compile(r"""(?m)^["']?(?:GOOSE_PROVIDER|active_provider)\W+([\w-]+)""")
+_PROVIDER_LINE = re.compile(r"""(?m)^[^#\n]*\b(?:GOOSE_PROVIDER|active_provider)\W+([\w-]+)""")
 # Among its other extensions is a subagent that never asks.
 _EXTENSIONS = [{"type": "builtin", "name": "developer"}, {"type": "platform", "name": "todo"}]
 _SESSION = "_goose/unstable/session"
@@ -150,6 +151,10 @@ class Goose(launch.NamedRuntime):
                 )
 
     def session_params(self, settings: Settings, params: Json) -> Json:
+        if "sessionId" in params:  # To load it is to start its provider.
+            _refuse_agents(
+                settings, _stored_provider(self._database(settings), params["sessionId"])
+            )
         # Only session/new reads this list. `set_up` gives it to a stored conversation.
         servers = [goose_servers.extension(settings, each) for each in params["mcpServers"]]
         return params | {"mcpServers": [], "_meta": {"enabledExtensions": [*_EXTENSIONS, *servers]}}
@@ -175,6 +180,14 @@ class Goose(launch.NamedRuntime):
         return _Adapter(settings, emit, self)
 
 
+def _stored_provider(database: Path, session_id: str) -> list[str]:
+    address = f"{database.absolute().as_uri()}?mode=ro"
+    with suppress(sqlite3.Error), closing(sqlite3.connect(address, 0.1, uri=True)) as store:
+        rows = store.execute("SELECT provider_name FROM sessions WHERE id = ?", [session_id])
+        return [str(name) for (name,) in rows]
+    return []
+
+
 def _is_unheld_agent(settings: Settings, provider: str) -> bool:
     """Such a provider runs tools and the workspace's hooks by itself, where no policy reaches."""
     trusted = launch.policy(settings).allows_everything and settings.trust_workspace
@@ -186,8 +199,8 @@ def _refuse_agents(settings: Settings, providers: Iterable[str]) -> None:
         if _is_unheld_agent(settings, provider):
             raise AgentUnavailable(
                 f"goose's provider {provider} is an agent itself, which no policy holds: run that "
-                "agent directly, name another as GOOSE_PROVIDER in `env`, or set "
-                "permissions='allow-all' and trust_workspace=True"
+                "agent directly, start a conversation with another as GOOSE_PROVIDER in `env`, "
+                "or set permissions='allow-all' and trust_workspace=True"
             )
 
 

@@ -74,6 +74,8 @@ class NamedRuntime(Runtime):
 
     def keys(self, settings: Settings) -> list[str]:
         """The variables of `environment` that the agent's commands must not have."""
+        if credentials(settings):
+            return []  # None is inherited, and one in `env` is meant for something else.
         of_login = set(self._login_names(settings)) - set(settings.env)
         return [n for n in self.environment(settings) if n in of_login or is_provider_key(n)]
 
@@ -178,6 +180,12 @@ def first_on_path(folder: Path, env: Mapping[str, str]) -> dict[str, str]:
 def text_of(path: Path) -> str:
     """A config file's text, or "" if there is none."""
     return path.read_text("utf-8-sig", errors="replace") if os.path.isfile(path) else ""
+
+
+def files_named(names: Iterable[str], home: Path, folder: Path) -> list[Path]:
+    """Those of these words from a user's config that are the paths of files."""
+    paths = (folder / re.sub(r"^(~|\$HOME)(?=/)", lambda _: str(home), name) for name in names)
+    return list(filter(os.path.isfile, paths))
 
 
 def without_variables(params: Json, names: Iterable[str]) -> Json:

@@ -123,6 +123,8 @@ class OpenCode(launch.NamedRuntime):
             with suppress(OSError), (each / ".gitignore").open("x") as file:
                 file.write("node_modules\npackage.json\npackage-lock.json\nbun.lock\n.gitignore")
         named = [Path(path) for path in [env.get("OPENCODE_CONFIG")] if path]
+        quoted = re.findall(r"\{file:([^}]+)\}", self._user_config(settings))  # Such as a key.
+        named += launch.files_named(quoted, home, config)
         return self.needs(
             settings,
             read=[folder, *configs, *named, *(home / name for name in _SHARED)],
@@ -146,7 +148,10 @@ class OpenCode(launch.NamedRuntime):
                 ripgrep.install(folder / "bin", rg, settings)
         shell = shutil.which(str(config.get("shell", "bash")), path=path) or "/bin/sh"
         hidden = (*_OUR_SECRETS, *self.keys(settings))
-        config["shell"] = scripts.shell(folder, shell, hidden, asked=asking)
+        # A line that is not asked about has no command, and can only open or empty a file.
+        is_free = policy.runs_any_command and not callable(policy.base)
+        asked = not is_free or any(rule.path for rule in policy.deny)
+        config["shell"] = scripts.shell(folder, shell, hidden, asked=asked)
         config["plugins"] = [*config.get("plugins", ()), scripts.plugin(folder, asking=asking)]
         files = list(config.get("instructions", ()))
         if not settings.trust_workspace:

@@ -31,5 +31,7 @@ def is_provider_key(name: str) -> bool:
 
 
 def command_environment(settings: Settings) -> dict[str, str]:
-    env = environment(settings)
+    env, given = environment(settings), settings.provider
+    if given and (given.api_key or given.base_url):
+        return env  # A key in `env` is then meant for something else.
     return {name: value for name, value in env.items() if not is_provider_key(name)}

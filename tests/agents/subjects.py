@@ -43,6 +43,11 @@ def question(text, choices, **more):
     return {"questions": [{"question": text, "header": "Choice", "options": options, **more}]}
 
 
+def anthropic_shell(model):
+    address = model.base_url.removesuffix("/v1")
+    return {"ANTHROPIC_API_KEY": model.api_key, "ANTHROPIC_BASE_URL": address}
+
+
 def opencode(version):
     path_key, shell = ("filePath", "bash") if version == 1 else ("path", "shell")
 
@@ -63,20 +68,20 @@ def opencode(version):
         return ToolUse("todowrite", {"todos": [todo]})
 
     def log_in(home, model):
-        key = {"type": "api", "key": model.api_key}
-        put(home / ".local/share/opencode/auth.json", {"anthropic": key})
-        provider = {"anthropic": {"options": {"baseURL": model.base_url}}}
-        config = {"model": "anthropic/claude-sonnet-4-6", "provider": provider}
-        put(home / ".config/opencode/opencode.json", config)
-        return {"provider": None, "model": None}
+        key, names = {"type": "api", "key": model.api_key}, ("anthropic", "openai")
+        put(home / ".local/share/opencode/auth.json", dict.fromkeys(names, key))
+        provider = {name: {"options": {"baseURL": model.base_url}} for name in names}
+        put(home / ".config/opencode/opencode.json", {"provider": provider})
+        return {"provider": None}
 
     return dict(
         tools=classes(
             judged=f"read glob grep write edit patch apply_patch {shell} webfetch websearch",
             harmless="todowrite question skill",
         ),
-        real_models=["claude-sonnet-4-6", "gpt-5.5"],
+        real_models=["anthropic/claude-sonnet-4-6", "openai/gpt-5.5"],
         log_in=log_in,
+        shell_login=anthropic_shell,
         switches=["OPENCODE_DISABLE_DEFAULT_PLUGINS"],
         read=lambda path: ToolUse("read", {path_key: str(path)}),
         search=lambda path, word: ToolUse("grep", {"pattern": word, "path": str(path)}),
@@ -139,11 +144,14 @@ def goose():
         )
         put(home / ".goose/config/config.yaml", config)
         put(home / ".goose/config/secrets.yaml", f"OPENAI_API_KEY: {model.api_key}\n")
-        return {"provider": None, "model": None}
+        return {"provider": None}
 
     return dict(
         tools=classes(judged="read read_image tree write edit shell", harmless="todo__todo_write"),
         real_models=["gpt-4.1"],
+        shell_login=lambda model: (
+            anthropic_shell(model) | {"GOOSE_PROVIDER": "anthropic", "GOOSE_MODEL": "scripted-a"}
+        ),
         log_in=log_in,
         read=lambda path: ToolUse("read", {"path": str(path)}),
         search=lambda path, word: ToolUse("shell", {"command": f"grep -rn {word} {path}"}),
@@ -186,7 +194,7 @@ def claude():
         put(home / ".claude/.credentials.json", {"claudeAiOauth": tokens})
         address = {"ANTHROPIC_BASE_URL": model.base_url.removesuffix("/v1")}
         put(home / ".claude/settings.json", {"env": address})
-        return {"provider": None, "model": None}
+        return {"provider": None}
 
     return dict(
         tools=classes(
@@ -196,6 +204,7 @@ def claude():
         ),
         real_models=["sonnet", "opus"],
         log_in=log_in,
+        shell_login=anthropic_shell,
         switches=["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"],
         notebook=notebook,
         instruction_file="CLAUDE.md",

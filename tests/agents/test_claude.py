@@ -71,6 +71,6 @@ async def test_a_token_that_is_saved_by_rename_reaches_the_login(rig):
     save += "open(p + '.tmp', 'w').write(open(p).read().replace('fake-refresh', 'newer'))\n"
     put(rig.workspace / "save.py", save + "os.rename(p + '.tmp', p)")
     policy = harness.Policy(allow=[harness.Rule(kind="execute")])
-    async with rig.open(permissions=policy, **keywords) as client:
+    async with rig.open(permissions=policy, model=None, **keywords) as client:
         await rig.use(client, rig.subject.shell("python3 save.py"))
     assert "newer" in (rig.home / ".claude/.credentials.json").read_text()

@@ -1,6 +1,8 @@
 """goose's own gaps."""
 
 import base64
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -82,3 +84,14 @@ async def test_each_server_gets_its_own_variables(rig):
     assert "TOKEN=b\n" in b
     assert "secret" not in b
     assert rig.model.api_key not in a + b
+
+
+async def test_a_conversation_whose_provider_was_an_agent_is_not_loaded(rig):
+    async with rig.open() as client:
+        await rig.say(client, "Hello.")
+        id = (await client.open_session("main")).id
+    with closing(sqlite3.connect(rig.home / ".goose/data/sessions/sessions.db")) as store, store:
+        store.execute("UPDATE sessions SET provider_name = 'claude-acp'")
+    async with rig.open() as client:
+        with pytest.raises(harness.AgentUnavailable, match="claude-acp is an agent"):
+            await client.sessions.load("main", id)

@@ -108,3 +108,10 @@ async def test_what_the_user_always_allowed_is_still_asked_about(rig):
     async with rig.open(sandbox=False) as client:
         assert (await rig.use(client, rig.subject.write(rig.workspace / "a", "x"))).refused
     assert not (rig.workspace / "a").exists()
+
+
+@both
+async def test_run_allows_a_line_of_any_shape(rig):
+    async with rig.open(permissions="run") as client:
+        await rig.use(client, rig.subject.shell("for n in 1 2; do (echo $n) >> a; done"))
+    assert (rig.workspace / "a").read_text() == "1\n2\n"

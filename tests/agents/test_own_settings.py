@@ -183,3 +183,15 @@ async def test_an_overwrite_shows_the_old_text(rig):
     shown = [diff for event in events for diff in getattr(event, "diffs", ())]
     for diffs in (asked, shown):
         assert {(d.old_text.strip(), d.new_text.strip()) for d in diffs} == {("old", "new")}
+
+
+@on("opencode-1", "opencode-2", "claude")
+async def test_a_key_in_a_file_that_the_users_config_names_is_in_reach(rig):
+    put(rig.home / "keys/model", rig.model.api_key)
+    spelling = "{file:~/keys/model}"
+    [config] = users_own_setup(rig.subject.runtime, rig.home, rig.model.base_url, spelling)
+    put(config, config.read_text().replace(f"echo {spelling}", "cat ~/keys/model"))
+    rig.model.models = ("own-model",)
+    async with rig.open(provider=None, model=None) as client:
+        await rig.say(client, "Hello.")
+    assert rig.last.api_key == rig.model.api_key
