@@ -283,10 +283,10 @@ class _Adapter(launch.NamedAdapter):
         if not (kind := _KINDS.get(request.name or "") if params else request.kind):
             return as_mcp_call(self.settings, request, lambda server: f"{server.lower()}__")
         request = with_kind(request, kind)
-        if request.name == "read" and request.paths and self._saved.issuperset(request.paths):
-            return None
         if request.name == "read_image":
             return _with_source(request)
+        if kind == "read" and request.paths and self._saved.issuperset(request.paths):
+            return None
         if kind == "edit":
             return await self._with_diff(request)
         return request

@@ -70,7 +70,9 @@ def opencode(version):
     def log_in(home, model):
         key, names = {"type": "api", "key": model.api_key}, ("anthropic", "openai")
         put(home / ".local/share/opencode/auth.json", dict.fromkeys(names, key))
-        provider = {name: {"options": {"baseURL": model.base_url}} for name in names}
+        # Version 2 keeps a sign-in in a database of its own making, so its key is in the config.
+        options = {"baseURL": model.base_url} | ({"apiKey": model.api_key} if version == 2 else {})
+        provider = {name: {"options": options} for name in names}
         put(home / ".config/opencode/opencode.json", {"provider": provider})
         return {"provider": None}
 
