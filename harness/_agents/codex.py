@@ -5,7 +5,7 @@ import re
 import shlex
 import tempfile
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import attrs
@@ -96,7 +96,7 @@ class Codex(launch.NamedRuntime):
         headers = [
             f"CODEX_ACP_PROVIDER_HEADER_{n}" for n in range(len(given.headers if given else ()))
         ]
-        hidden = dict.fromkeys([_KEY_VARIABLE, "CODEX_CONFIG", *headers], "")
+        hidden = dict.fromkeys([_KEY_VARIABLE, "CODEX_CONFIG", *headers, *self.keys(settings)], "")
         config: Json = {
             "tools": {"update_plan": {"enabled": True}},
             "features": {"default_mode_request_user_input": bool(settings.on_question)},
@@ -230,6 +230,10 @@ class _Adapter(launch.NamedAdapter):
         self._outputs: dict[str, str] = {}
         self._mcp_calls: dict[str, Json] = {}
 
+    async def set_up(self, session: AgentSession, params: Json) -> None:
+        self._session = session
+        await super().set_up(session, params)
+
     def prompt(self, blocks: list[Json]) -> list[Json]:
         self._failure = None
         self._outputs.clear()
@@ -281,6 +285,16 @@ class _Adapter(launch.NamedAdapter):
                     None if await stand_in.only_reads(self.settings, request, skills) else request
                 )
         return request
+
+    async def refused(self, request: PermissionRequest) -> None:
+        # Its model hears only "rejected by user". This joins the turn after that.
+        text = f"<system-reminder>{launch.refusal(request)}</system-reminder>"
+        steer = {
+            "prompt": [{"type": "text", "text": text}],
+            "_meta": {"steering": {"idleBehavior": "promptRequired"}},  # Never a turn of its own.
+        }
+        with suppress(AgentError):
+            await self._session.request("_session/steering", steer)
 
     def answer(self, reply: Json | HarnessError) -> Json | HarnessError:
         if self._failure is None or isinstance(reply, HarnessError):

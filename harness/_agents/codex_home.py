@@ -14,6 +14,7 @@ import attrs
 from .._util.aliases import Json
 from .._values.errors import AgentUnavailable
 from . import stand_in
+from .launch import text_of
 
 LOGINS = ("auth.json", ".credentials.json")
 _STAND_IN = "acp-harness"
@@ -71,7 +72,7 @@ class UserFolder:
         stand_in.link(self.path, ours, names)
         theirs = {path.name: path for path in _rule_files(self.path)}
         for name, path in theirs.items():
-            text = re.sub(r"\bprefix_rule\b", "unless_it_allows", _text(path))
+            text = re.sub(r"\bprefix_rule\b", "unless_it_allows", text_of(path))
             stand_in.replace(ours / "rules" / name, (_UNLESS_IT_ALLOWS + text).encode())
         for path in _rule_files(ours):
             if path.name not in theirs:
@@ -82,7 +83,7 @@ class UserFolder:
 def config_in(folder: Path) -> Json:
     path = folder / "config.toml"
     try:
-        return tomllib.loads(_text(path)) if path.is_file() else {}
+        return tomllib.loads(text_of(path))
     except ValueError as error:
         raise AgentUnavailable(f"{path} is not valid TOML: {error}") from None
 
@@ -90,7 +91,7 @@ def config_in(folder: Path) -> Json:
 def refuse_allow_rules(folders: Iterable[Path], way_out: str = "") -> None:
     """For the folders that nothing can stand in for."""
     for path in (path for folder in folders for path in _rule_files(folder)):
-        for rule in _RULE.split(re.sub(r"(?m)^\s*#.*", "", _text(path)))[1:]:
+        for rule in _RULE.split(re.sub(r"(?m)^\s*#.*", "", text_of(path)))[1:]:
             if not _STRICT_RULE.search(rule):  # A rule with no decision allows.
                 raise AgentUnavailable(
                     f"{path} lets Codex run commands unasked ({' '.join(rule.split()):.80}): "
@@ -100,7 +101,3 @@ def refuse_allow_rules(folders: Iterable[Path], way_out: str = "") -> None:
 
 def _rule_files(folder: Path) -> list[Path]:
     return list(filter(Path.is_file, folder.glob("rules/*.rules")))
-
-
-def _text(path: Path) -> str:
-    return path.read_text("utf-8-sig", errors="replace")

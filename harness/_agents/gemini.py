@@ -24,7 +24,7 @@ from .gemini_home import UserFolder
 from .updates import dig, notice, said
 
 _SEARCHES = ("glob", "grep_search", "list_directory")
-_KEYS = ("GEMINI_API_KEY", "GOOGLE_API_KEY", "GEMINI_CLI_CUSTOM_HEADERS")
+_KEYS = ("GEMINI_API_KEY", "GEMINI_CLI_CUSTOM_HEADERS")
 _ACCOUNT = logins.Login(
     ("GOOGLE_CLOUD_PROJECT*", "GOOGLE_CLOUD_LOCATION", "CODE_ASSIST_*", "GEMINI_CLI_CUSTOM_HEADERS")
 )
@@ -90,12 +90,11 @@ class Gemini(launch.NamedRuntime):
             secrets = self._furnish(settings, user, home / ".gemini")
             (programs := fixed / "programs").mkdir(parents=True)
             path = env.get("PATH", os.defpath)
-            keys = [name for name in _KEYS if given or name not in settings.env]
-            gemini_home.write_shell(programs, path, [*keys, *secrets])
+            gemini_home.write_shell(programs, path, [*_KEYS, *self.keys(settings), *secrets])
             if self.modes(settings):
                 arguments += ["--admin-policy", str(gemini_home.write_policy(settings, fixed))]
                 gemini_home.write_searches(settings, user, programs, path)
-            env |= secrets | {"GEMINI_CLI_HOME": str(home), "PATH": f"{programs}:{path}"}
+            env = launch.first_on_path(programs, env | secrets | {"GEMINI_CLI_HOME": str(home)})
             read += [fixed, *stand_in.python_needs("gemini_search.py")]
             tokens = [] if given else user.logins()
             write = [home, user.store, *(user.path / name for name in tokens)]

@@ -15,6 +15,7 @@ from .._values import protected
 from .._values.errors import AgentUnavailable
 from .._values.settings import Settings
 from . import launch, stand_in
+from .launch import text_of
 
 _SYSTEM_POLICIES = ("/etc/gemini-cli/policies", "/Library/Application Support/GeminiCli/policies")
 _STRING_OR_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
@@ -46,7 +47,7 @@ class UserFolder:
     def config(self) -> Json:
         path = self.path / "settings.json"
         try:
-            config = json.loads(_STRING_OR_COMMENT.sub(r"\1", _read(path)).strip() or "{}")
+            config = json.loads(_STRING_OR_COMMENT.sub(r"\1", text_of(path)).strip() or "{}")
         except ValueError as error:
             raise AgentUnavailable(f"{path} is not valid JSON: {error}") from None
         if not isinstance(config, dict):
@@ -55,7 +56,7 @@ class UserFolder:
 
     def variables(self) -> dict[str, str]:
         """Those of the `.env` file that Gemini takes keys from."""
-        text = _read(self.path / ".env") or _read(self.path.parent / ".env")
+        text = text_of(self.path / ".env") or text_of(self.path.parent / ".env")
         return {name: value.strip().strip("\"'") for name, value in _VARIABLE.findall(text)}
 
     def logins(self) -> list[str]:
@@ -74,14 +75,10 @@ class UserFolder:
         return [*(self.path / name for name in names), *self.skills]
 
     def instructions(self) -> str:
-        return _read(self.path / "GEMINI.md")
+        return text_of(self.path / "GEMINI.md")
 
     def _names(self) -> list[str]:
         return [each.name for each in self.path.glob("*") if not each.name.endswith(".lock")]
-
-
-def _read(path: Path) -> str:
-    return path.read_text("utf-8-sig", errors="replace") if path.is_file() else ""
 
 
 def without_secrets(config: Json) -> tuple[Json, dict[str, str]]:
