@@ -122,9 +122,6 @@ class Host:
         elif refined:
             request = await self._decide(turn, refined)
             self._grant(request)
-        elif "read" in (request.kind, request.name):  # Its own file, which it may leave us to read.
-            paths = calls.with_kind(request, "read").paths[:1]
-            self._grants.extend(_key("own", self._places.real(path)) for path in paths)
         if request.reason and self._tell and (message := await self._tell(request)):
             raise RequestError(INVALID_PARAMS, message)
         if choices := no if request.reason else yes:
@@ -203,13 +200,11 @@ class Host:
         path = self._places.real(asked.path)
         call = messages.ToolCall("", f"{method} {path}", raw_input={"path": asked.path})
         if method == "fs/read_text_file":
-            settings = self._settings
-            if _key("own", path) in self._grants:
-                settings = attrs.evolve(
-                    settings, sandbox=False
-                )  # That reach is the policy's alone.
+            settings, call = self._settings, attrs.evolve(call, kind="read")
+            if self._refine and not await self._refine(calls.describe(call, self._owner), {}):
+                settings = attrs.evolve(settings, sandbox=False)  # It is a file of the agent's own.
             elif _key("change", path) not in self._grants:  # An edit reads first.
-                await self._require(turn, _key("read", path), attrs.evolve(call, kind="read"))
+                await self._require(turn, _key("read", path), call)
             return {"content": await files.read(settings, path, asked.line, asked.limit)}
         if asked.content is None:
             raise RequestError(INVALID_PARAMS, "Invalid params: no content")

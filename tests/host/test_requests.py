@@ -125,7 +125,7 @@ async def test_a_commands_grant_is_for_its_folder(run, tmp_path):
 async def test_an_adapter_vouches_for_the_read_of_one_file(tmp_path):
     class Vouching(harness.Adapter):
         async def permission(self, request, params):
-            return None
+            return None if request.paths == (str(saved),) else request
 
     class Saving(Delegating):
         def adapter(self, settings, emit):
@@ -134,8 +134,7 @@ async def test_an_adapter_vouches_for_the_read_of_one_file(tmp_path):
     saved, work = tmp_path / "saved", tmp_path / "work"
     saved.write_text("the result")
     work.mkdir()
-    steps = [read(saved), read(__file__), write(saved)]
-    agent = Saving(Ask("read", "read", paths=[str(saved)], allowed=steps))
+    agent = Saving(read(saved), read(__file__), write(saved))
     async with harness.open_client(agent, workspace=work) as client:
         response = await client.prompt("go").call()
     assert "the result" in response.content
