@@ -11,7 +11,7 @@ import trio
 from .._util.aliases import Json
 from .._values.errors import AgentError, AuthRequired, HarnessError
 from . import messages
-from .codec import decode_leniently, encode
+from .codec import SHORT_BYTES, Torn, decode_leniently, decode_long, encode
 
 NOT_FOUND = -32002
 METHOD_NOT_FOUND = -32601
@@ -119,7 +119,9 @@ class Peer:
             on_reply(copy.copy(error))
 
     def feed(self, lines: list[bytes]) -> None:
-        routes, loads = self.routes, orjson.loads
+        """Take the lines that one read has finished. Only the first can be longer than a read."""
+        routes = self.routes
+        loads = decode_long if lines and len(lines[0]) > SHORT_BYTES else orjson.loads
         unwanted = b""
         for line in lines:
             if unwanted and line.startswith(unwanted):
@@ -185,5 +187,6 @@ def _exact_id(message: Json, line: bytes) -> object:
     id = message["id"]
     if id is None or type(id) in (int, str):
         return id
-    # A huge integer was decoded as a float, and a torn string was mended.
-    return orjson.Fragment(json.dumps(json.loads(line.decode(errors="replace"))["id"]))
+    if type(id) is float:  # It may be a huge integer. Latin-1 is the cheapest way to the digits.
+        id = json.loads(line.decode("latin-1"))["id"]
+    return orjson.Fragment(json.dumps(id.raw if isinstance(id, Torn) else id))

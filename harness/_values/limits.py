@@ -5,6 +5,9 @@ MIB = 1024 * 1024
 MESSAGE_BYTES = 64 * MIB
 """One message, in either direction."""
 
+MESSAGE_VALUES = 1_000_000
+"""The JSON values in one message from the agent, keys included."""
+
 TURN_BYTES = 64 * MIB
 """One turn's undelivered events, with their overhead, or its collected text."""
 
