@@ -1,28 +1,22 @@
-"""A private HTTP server on 127.0.0.1, on which knowing a route is the only way in.
+"""A private HTTP server on 127.0.0.1, on which knowing a route is the only way in."""
 
-Hypercorn speaks the HTTP, but the sockets are ours. Its own `serve` lets one connection's error
-end all of them, and its writes ignore cancellation: only closing the socket stops one.
-"""
-
+import math
 import signal
 import socket
 import traceback
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, closing, contextmanager
+from contextlib import AbstractAsyncContextManager, contextmanager
 from functools import partial
 from logging import getLogger
-from typing import Any, Protocol
+from typing import Protocol
 
 import attrs
 import trio
-from hypercorn.app_wrappers import ASGIWrapper
-from hypercorn.config import Config
-from hypercorn.trio.tcp_server import TCPServer
-from hypercorn.trio.worker_context import WorkerContext
-from hypercorn.typing import ConnectionState
 from starlette.responses import Response
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
+from .._util.asgi import draining
+from .._util.serving import CONNECTION, Server
 from .._values.errors import TurnCancelled
 from .._values.secrets import Secrets, new_route
 
@@ -64,20 +58,13 @@ class Loopback:
         self._held: dict[object, list[_Route]] = {}
         self._life = trio.CancelScope()
         self._port = 0
-        self._config = config = Config()
-        config.errorlog = None  # The access log, which would hold the routes, is off already.
-        config.keep_alive_timeout = _FIRST_BYTE_SECONDS
-        # A connection costs little here, and one that is never reused cannot time out under a POST.
-        config.keep_alive_max_requests = 1
 
     async def hold(self, key: object, holder: object, make_app: Callable[[], App]) -> str:
         """The URL of the route for `key`, which stays open until its last holder is released."""
         if self._life.cancel_called:
             raise TurnCancelled("the client was closed")
         if not self._port:
-            listening = socket.create_server(("127.0.0.1", 0), backlog=socket.SOMAXCONN)
-            self._port = listening.getsockname()[1]
-            self._start_service(partial(self._listen, listening))
+            self._listen()
         if not (route := self._by_key.get(key)):
             route = _Route(key, make_app())
             self._by_key[key] = self._by_path[route.path] = route
@@ -109,42 +96,28 @@ class Loopback:
                 await route.ended.wait()
         route.ready.set()
 
-    async def _listen(self, listening: socket.socket) -> None:
-        with trio.socket.from_stdlib_socket(listening) as listener, self._life, self._contained():
-            await trio.serve_listeners(self._serve, [trio.SocketListener(listener)])
+    def _listen(self) -> None:
+        async def serve() -> None:
+            with self._life, self._contained():
+                await server.accept()
+
+        listening = socket.create_server(("127.0.0.1", 0), backlog=socket.SOMAXCONN)
+        self._port = listening.getsockname()[1]
+        server = Server(
+            self._dispatch,
+            [trio.SocketListener(trio.socket.from_stdlib_socket(listening))],
+            self._contained,
+            errorlog=None,  # The access log, which would hold the routes, is off already.
+            keep_alive_timeout=_FIRST_BYTE_SECONDS,
+            # A connection costs little here, and one never reused cannot time out under a POST.
+            keep_alive_max_requests=1,
+        )
+        self._start_service(serve)
 
     @trio.lowlevel.enable_ki_protection
-    async def _serve(self, stream: trio.SocketStream) -> None:
-        async def speak_http() -> None:
-            app: Any = partial(self._dispatch, nursery.cancel_scope)
-            plain: Any = stream  # Annotated as a TLS stream, though it need not be one.
-            context, state = WorkerContext(None), ConnectionState({})
-            await TCPServer(ASGIWrapper(app), self._config, context, state, plain).run()
-            nursery.cancel_scope.cancel()
-
-        with self._contained():
-            async with trio.open_nursery() as nursery:
-                with closing(stream.socket):  # Unlike its own `with`, this wakes a writer.
-                    nursery.start_soon(speak_http)
-                    await trio.sleep_forever()
-
-    @trio.lowlevel.enable_ki_protection
-    async def _dispatch(
-        self, connection: trio.CancelScope, scope: Scope, receive: Receive, send: Send
-    ) -> None:
-        unread = True
-
-        async def read() -> Message:
-            nonlocal unread
-            message = await receive()
-            unread = message.get("more_body", False)
-            return message
-
-        async def answer(message: Message) -> None:
-            while unread:  # Hypercorn stalls for good on a request that is answered unread.
-                await read()
-            await send(message)
-
+    async def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
+        connection: trio.CancelScope = scope[CONNECTION]
+        read, answer = draining(receive, send, math.inf)
         if scope["type"] != "http":
             return connection.cancel()
         if not (route := self._by_path.get(scope["path"])):

@@ -17,8 +17,9 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from .._util import checks
-from .._util.groups import open_service_nursery
-from .._values.limits import MESSAGE_BYTES
+from .._util.asgi import HungUp, watching_for_hang_up
+from .._util.json_values import has_more_values
+from .._values.limits import MESSAGE_BYTES, MESSAGE_VALUES
 from .._values.secrets import Secrets
 from .._values.servers import HttpServer, McpAuth
 from .owner import SessionOwner
@@ -77,20 +78,14 @@ class Proxy:
         if scope["method"] not in _METHODS:
             refusal = Response(status_code=405, headers={"allow": ", ".join(_METHODS)})
             return await refusal(scope, receive, send)
-        with suppress(ClientDisconnect):
+        with suppress(ClientDisconnect, HungUp):
             await RequestBodyLimitMiddleware(self._serve, MESSAGE_BYTES)(scope, receive, send)
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
         body = await request.body()
         answering = False
-
-        async def cancel_on_hang_up() -> None:
-            await receive()
-            nursery.cancel_scope.cancel()
-
-        async with open_service_nursery() as nursery:
-            nursery.start_soon(cancel_on_hang_up)
+        async with watching_for_hang_up(receive):
             try:
                 headers = httpx2.Headers(_passed_on(request.headers.raw))
                 async with aclosing(await self._ask(request.method, headers, body)) as response:
@@ -186,7 +181,7 @@ async def _stay_on_origin(response: httpx2.Response) -> None:
 def _error_response(body: bytes, message: str) -> Response:
     """For a JSON-RPC request, its error: that costs the agent one call, and not its connection."""
     try:
-        id = orjson.loads(body)["id"]
+        id = orjson.loads(b"" if has_more_values(body, MESSAGE_VALUES) else body)["id"]
     except (ValueError, LookupError, TypeError):
         return Response(message, status_code=502, media_type="text/plain")
     error = {"code": INTERNAL_ERROR, "message": message}

@@ -12,6 +12,7 @@ from trio_jsonrpc.transport import TransportClosed  # type: ignore[import-untype
 from trio_jsonrpc.transport.ws import WebSocketTransport  # type: ignore[import-untyped]
 
 from .._util.groups import open_service_nursery
+from .._util.sockets import keep_socket_from_forks
 from .._values.errors import (
     AgentUnavailable,
     AuthRequired,
@@ -114,11 +115,11 @@ def _rejected(status: int) -> HarnessError:
 
 async def _dial(host: str, port: int, tls: ssl.SSLContext | None) -> trio.abc.Stream:
     try:
+        plain = await trio.open_tcp_stream(host, port)
+        keep_socket_from_forks(plain.socket)
         if not tls:
-            return await trio.open_tcp_stream(host, port)
-        stream = await trio.open_ssl_over_tcp_stream(
-            host, port, ssl_context=tls, https_compatible=True
-        )
+            return plain
+        stream = trio.SSLStream(plain, tls, server_hostname=host, https_compatible=True)
         try:
             await stream.do_handshake()
         except BaseException:

@@ -26,10 +26,11 @@ from .. import (
 )
 from .._util import checks
 from .._util.aliases import Duration
+from .._util.asgi import watching_for_hang_up
 from . import _exchange as exchange
 from ._bodies import read_ask, session_name
 from ._callers import Authenticate, refuse_other_sites, unauthorized
-from ._exchange import StreamAborted, json, logger, result, watching_for_hang_up
+from ._exchange import StreamAborted, json, logger, result
 from ._settings import EndpointSettings
 from ._streams import EventStream
 

@@ -2,8 +2,8 @@
 
 import logging
 import uuid
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 
 import orjson
 import trio
@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from .._util.groups import open_service_nursery
+from .._util.asgi import HungUp, draining
 
 logger = logging.getLogger("harness.http")
 
@@ -41,33 +41,6 @@ async def refusal(request: Request, error: Exception) -> Response:
     return json(result(request.scope, error=why), error.status_code, error.headers)
 
 
-@asynccontextmanager
-async def watching_for_hang_up(
-    receive: Receive, at_once: Callable[[], None] = lambda: None
-) -> AsyncIterator[trio.Nursery]:
-    """A nursery that a hang-up cancels, which then comes out as `ClientDisconnect`."""
-
-    hung_up = False
-
-    async def watch() -> None:
-        nonlocal hung_up
-        await _discard(receive)
-        hung_up = True
-        at_once()
-        nursery.cancel_scope.cancel()
-
-    async with open_service_nursery() as nursery:
-        nursery.start_soon(watch)
-        yield nursery
-    if hung_up:
-        raise ClientDisconnect
-
-
-async def _discard(receive: Receive) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass
-
-
 def exchanges(app: ASGIApp) -> ASGIApp:
     """The middleware that runs each HTTP request as an `_Exchange`."""
 
@@ -83,17 +56,15 @@ def exchanges(app: ASGIApp) -> ASGIApp:
 class _Exchange:
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._scope: Scope = {**scope, ID: uuid.uuid4().hex, CALLER: None}
-        self._receive = receive
-        self._send = send
+        self.receive, self._send = draining(receive, send, _LINGER_SECONDS)
         self._status: int | None = None
-        self._body_read = trio.Event()
 
     async def run(self, app: ASGIApp) -> None:
         scope, began, ending = self._scope, trio.current_time(), " cut short"
         try:
             await app(scope, self.receive, self.send)
             ending = ""
-        except ClientDisconnect:
+        except (ClientDisconnect, HungUp):
             ending = " hung up"
             if self._status is None:  # A host's middleware may insist on a response.
                 await Response(status_code=_HUNG_UP)(scope, self.receive, self.send)
@@ -118,12 +89,6 @@ class _Exchange:
                 *(self._status or "-", ending, trio.current_time() - began),
             )
 
-    async def receive(self) -> Message:
-        message = await self._receive()
-        if not message.get("more_body"):
-            self._body_read.set()
-        return message
-
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
             self._status = message["status"]
@@ -133,19 +98,4 @@ class _Exchange:
                 (b"cache-control", b"no-store"),
                 (b"x-content-type-options", b"nosniff"),
             ]
-        elif not message.get("more_body") and not self._body_read.is_set():
-            return await self._finish_early(message)
         await self._send(message)
-
-    async def _finish_early(self, last: Message) -> None:
-        """Answer at once, and discard the body that is still coming.
-
-        Closing on a caller who is still sending can cost them the answer. And Hypercorn cannot
-        finish a response while its queue of unread chunks is full.
-        """
-        async with open_service_nursery() as nursery:
-            nursery.start_soon(_discard, self.receive)
-            await self._send({**last, "more_body": True})
-            with trio.move_on_after(_LINGER_SECONDS):
-                await self._body_read.wait()
-            await self._send({"type": "http.response.body", "body": b""})

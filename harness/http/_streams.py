@@ -6,7 +6,7 @@ import trio
 from starlette.types import Receive, Send
 
 from .. import Failed, Text, Turn
-from ._exchange import watching_for_hang_up
+from .._util.asgi import watching_for_hang_up
 
 _HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -38,7 +38,7 @@ class EventStream:
         self._taken = trio.Event()
 
     async def run(self, receive: Receive, send: Send) -> None:
-        """Raises the cause of a failed turn, or `ClientDisconnect`."""
+        """Raises the cause of a failed turn, or `HungUp`."""
         # A write can block beyond cancellation, and the turn must not wait for it.
         async with watching_for_hang_up(receive, self._turn.cancel) as nursery:
             nursery.start_soon(self._gather)

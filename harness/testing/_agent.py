@@ -3,7 +3,7 @@
 import pickle
 import sys
 from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -55,7 +55,7 @@ class ScriptedAgent(Runtime):
         offered = [Operation(operation).value for operation in operations]
         self._script = Script(_checked(steps) or [Echo()], offered, models, modes, page_size)
         self._conversations = Conversations()
-        self._running: list[ScriptedProcess] = []
+        self._running: dict[ScriptedProcess, trio.lowlevel.TrioToken] = {}
 
     def __repr__(self) -> str:
         script = self._script
@@ -91,9 +91,17 @@ class ScriptedAgent(Runtime):
         return len(self._running)
 
     def kill(self) -> None:
-        """End all of its processes in memory. Their conversations stay stored."""
-        for process in list(self._running):
-            process.exit(-9)
+        """End all of its processes in memory, from any thread. Their conversations stay stored."""
+        for process, token in self._running.copy().items():
+            if not trio.lowlevel.in_trio_run():
+                with suppress(trio.RunFinishedError):
+                    trio.from_thread.run_sync(process.exit, -9, trio_token=token)
+            elif token is trio.lowlevel.current_trio_token():
+                process.exit(-9)
+            else:  # Another thread's loop, which this one must not block on.
+                self._running.pop(process, None)
+                with suppress(trio.RunFinishedError):
+                    token.run_sync_soon(process.exit, -9)
 
     def command(self, folder: StrPath) -> list[str]:
         """The command that runs this script as a child process.
@@ -116,10 +124,9 @@ class ScriptedAgent(Runtime):
                 stdout.put(data)
 
         def exit(status: int) -> None:
-            if process in self._running:
-                self._running.remove(process)
-                stdout.put_eof()
-                life.cancel()
+            self._running.pop(process, None)
+            stdout.put_eof()
+            life.cancel()
 
         process = ScriptedProcess(
             self._script, self._conversations, write, exit, self.received.append, stdout.room
@@ -131,7 +138,7 @@ class ScriptedAgent(Runtime):
             gone.set()
 
         self.starts += 1
-        self._running.append(process)
+        self._running[process] = trio.lowlevel.current_trio_token()
         try:
             async with open_service_nursery() as nursery:
                 nursery.start_soon(live)

@@ -95,9 +95,10 @@ async def test_only_the_answer_is_streamed():
     assert (mute.status_code, mute.text) == (200, "")
 
 
-async def test_hanging_up_in_the_middle_cancels_the_turn():
+@pytest.mark.parametrize("extra", [b"", b"\r\n"])
+async def test_hanging_up_in_the_middle_cancels_the_turn(extra):
     async with open_site() as site:
-        async with await site.raw(raw_post("stream", prompt="talk on")) as stream:
+        async with await site.raw(raw_post("stream", prompt="talk on") + extra) as stream:
             await read_until(stream, b"data: first\n\n")
         await site.cancelled()
 

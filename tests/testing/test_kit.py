@@ -10,8 +10,9 @@ import trio
 import trio.testing
 
 import harness
+import harness.blocking
 from harness import testing
-from harness.testing import Ask, Say, ScriptedAgent, strategies
+from harness.testing import Ask, Say, ScriptedAgent, Sleep, strategies
 
 from ..conftest import need
 from ..docs import example
@@ -19,7 +20,7 @@ from ..installs import AGENTS
 
 WITHOUT_THE_EXTRA = """
 import sys
-sys.modules.update(dict.fromkeys(["h11", "hypothesis", "pytest_trio"]))
+sys.modules.update(dict.fromkeys(["hypercorn", "hypothesis", "pytest_trio"]))
 import pytest
 sys.exit(pytest.main(["-q", "-Werror", "-p", "harness.testing._plugin"]))
 """
@@ -56,7 +57,7 @@ def test_nothing_else_is_loaded():
 
 def test_the_model_names_the_extra(request):
     import pytest
-    with pytest.raises(ImportError, match="needs h11: pip install"):
+    with pytest.raises(ImportError, match="needs hypercorn.*: pip install"):
         request.getfixturevalue("scripted_model")
 
 def test_blocking(scripted_agent):
@@ -128,3 +129,19 @@ def test_the_strategies_reach_each_ending(ending):
 
     settings = hypothesis.settings(max_examples=5000, phases=["generate"])
     assert check(hypothesis.find(strategies.agents(), check, settings=settings))
+
+
+@pytest.mark.parametrize("from_another_loop", [False, True])
+def test_kill_works_from_any_thread(from_another_loop):
+    async def kill():
+        agent.kill()
+
+    agent = ScriptedAgent().on("hang", Say("so far"), Sleep())
+    with harness.blocking.open_client(agent) as client:
+        with client.prompt("hang").stream() as turn:
+            next(iter(turn))
+            trio.run(kill) if from_another_loop else agent.kill()
+            assert agent.running == 0
+            assert isinstance(list(turn)[-1].cause, harness.ConnectionLost)
+        assert client.prompt("next").call().content == "next"
+    agent.kill()

@@ -1,3 +1,4 @@
+import contextlib
 import json
 
 import httpx
@@ -278,3 +279,25 @@ def test_misuse_is_named():
         ScriptedModel().on("hello", "hi")
     with pytest.raises(ValueError, match="status"):
         Reply(status=204)
+
+
+async def test_a_reply_functions_exception_comes_out_as_itself(client):
+    def reply(request):
+        pytest.fail("mine")
+
+    with pytest.raises(pytest.fail.Exception, match="mine"):
+        async with ScriptedModel(default=reply).serving() as model:
+            with contextlib.suppress(httpx.TransportError):
+                await client.send(wire_request(model, HELLO))
+            await trio.sleep_forever()
+
+
+async def test_an_offer_of_a_websocket_finds_no_route(client, model):
+    offer = {"connection": "upgrade", "upgrade": "websocket", "sec-websocket-version": "13"}
+    offer["sec-websocket-key"] = "MDEyMzQ1Njc4OWFiY2RlZg=="
+    assert (await client.get(f"{model.base_url}/responses", headers=offer)).status_code == 404
+
+
+async def test_a_body_past_the_limit(ask, monkeypatch):
+    monkeypatch.setattr("harness.testing._model.exchange.MAX_BODY_BYTES", 2**16)
+    assert (await ask([("user", "x" * 2**22)])).status_code == 413

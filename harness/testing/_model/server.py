@@ -5,16 +5,17 @@ import math
 import re
 import uuid
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
-import h11
 import trio
 
+from ..._util.asgi import HungUp, Receive, Scope, Send, watching_for_hang_up
 from ..._util.groups import open_service_nursery
+from ..._util.serving import Server
 from .anthropic import Anthropic
 from .chat import Chat
 from .dialect import INPUT_TOKENS, Dialect, Json, openai_error
-from .exchange import Exchange, HttpRequest
+from .exchange import MAX_BODY_BYTES, Exchange
 from .gemini import Gemini
 from .responses import Responses
 from .script import ModelRequest, Reply
@@ -102,51 +103,53 @@ class ScriptedModel:
         Raises:
             RuntimeError: The model is already serving.
         """
+
+        async def app(scope: Scope, receive: Receive, send: Send) -> None:
+            try:
+                await self._route(Exchange(scope, receive, send))
+            except HungUp:
+                pass
+            except trio.Cancelled:
+                raise
+            except BaseException as error:  # Hypercorn would only log it.
+                nursery.start_soon(_raise, error)
+
         if self._port is not None:
             raise RuntimeError("the model is already serving")
-        (listener,) = await trio.open_tcp_listeners(0, host="127.0.0.1")
-        self._port = listener.socket.getsockname()[1]
+        listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
+        self._port = listeners[0].socket.getsockname()[1]
+        # A connection carries one request, and no clock ends it: a test's clock may jump.
+        server = Server(
+            app, listeners, errorlog=None, keep_alive_max_requests=1, keep_alive_timeout=math.inf
+        )
         try:
             async with open_service_nursery() as nursery:
-                nursery.start_soon(self._accept, listener, nursery)
+                nursery.start_soon(server.accept, nursery)
                 yield self
         finally:
             self._port = None
-            listener.socket.close()  # Not aclose(), whose Cancelled would replace the error.
 
-    async def _accept(self, listener: trio.SocketListener, nursery: trio.Nursery) -> None:
-        while True:
-            nursery.start_soon(self._serve, await listener.accept())
-
-    async def _serve(self, stream: trio.SocketStream) -> None:
-        exchange = Exchange(stream)
-        with stream.socket, suppress(trio.BrokenResourceError):
-            try:
-                http = await exchange.receive()
-            except h11.RemoteProtocolError as error:
-                status = error.error_status_hint
-                await exchange.send_json(status, openai_error(status, str(error)))
-            else:
-                if http is not None:
-                    await self._route(exchange, http)
-
-    async def _route(self, exchange: Exchange, http: HttpRequest) -> None:
-        if http.method == "GET" and http.path.endswith("/models"):
+    async def _route(self, exchange: Exchange) -> None:
+        method, path = exchange.method, exchange.path
+        if method == "GET" and path.endswith("/models"):
             listed = [{"id": name, "object": "model"} for name in self.models]
             return await exchange.send_json(200, {"object": "list", "data": listed})
-        if http.method == "POST":
+        if method == "POST":
             for suffix, count in _TOKEN_COUNTS.items():
-                if http.path.endswith(suffix):
+                if path.endswith(suffix):
                     return await exchange.send_json(200, count)
             for suffix, dialect in _DIALECTS.items():
-                if http.path.endswith(suffix):
-                    return await self._answer(exchange, http, dialect)
-        await exchange.send_json(404, openai_error(404, f"no route for {http.method} {http.path}"))
+                if path.endswith(suffix):
+                    return await self._answer(exchange, dialect)
+        await exchange.send_json(404, openai_error(404, f"no route for {method} {path}"))
 
-    async def _answer(self, exchange: Exchange, http: HttpRequest, dialect: Dialect) -> None:
+    async def _answer(self, exchange: Exchange, dialect: Dialect) -> None:
+        if (data := await exchange.body()) is None:
+            message = f"body is over {MAX_BODY_BYTES} bytes"
+            return await exchange.send_json(413, dialect.error(413, message))
         try:
-            body = json.loads(http.body)
-            request = _parse(http, body, dialect)
+            body = json.loads(data)
+            request = _parse(exchange, body, dialect)
             side = side_reply(request, dialect.schema(body))
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             message = f"malformed {dialect.name} request: {type(error).__name__}: {error}"
@@ -157,10 +160,10 @@ class ScriptedModel:
             reply = Reply("Incorrect API key provided.", status=401)
         else:
             reply = side or self._scripted_reply(request)
-        streamed = bool(body.get("stream")) or http.path.endswith(":streamGenerateContent")
+        streamed = bool(body.get("stream")) or exchange.path.endswith(":streamGenerateContent")
         try:
             await _send(exchange, dialect, reply, request.model, streamed=streamed)
-        except trio.BrokenResourceError:
+        except HungUp:
             request.hung_up.set()
 
     def _scripted_reply(self, request: ModelRequest) -> Reply:
@@ -177,7 +180,11 @@ class ScriptedModel:
         return _DONE if reply.tool and position >= len(steps) else reply
 
 
-def _parse(http: HttpRequest, body: Json, dialect: Dialect) -> ModelRequest:
+async def _raise(error: BaseException) -> None:
+    raise error
+
+
+def _parse(http: Exchange, body: Json, dialect: Dialect) -> ModelRequest:
     in_path = re.search(r"/models/(.+):\w+$", http.path)
     return ModelRequest(
         dialect=dialect.name,
@@ -198,26 +205,26 @@ def _api_key(headers: Mapping[str, str]) -> str | None:
 async def _send(
     exchange: Exchange, dialect: Dialect, reply: Reply, model: str, *, streamed: bool
 ) -> None:
-    """Send a reply. Raises trio.BrokenResourceError if the agent hangs up first."""
+    """Send a reply. Raises `HungUp` if the agent hangs up first.
 
-    async def wait(seconds: float) -> None:
-        with trio.move_on_after(seconds):
-            await exchange.wait_for_hang_up()
-            raise trio.BrokenResourceError
-
+    The last write is not watched: a client may close as soon as it has that, and it is no hang-up.
+    """
     serial = uuid.uuid4().hex  # Unique even in a conversation resumed against another server.
     if reply.status != 200:
         message = "".join(reply.chunks) or f"Scripted failure {reply.status}."
         await exchange.send_json(reply.status, dialect.error(reply.status, message))
     elif streamed:
-        await exchange.start(200, "text/event-stream")
-        for event in dialect.opening(reply, model, serial):
-            await exchange.write(event.encode())
-            if event.chunk and reply.pause:
-                await wait(reply.pause)
-        if reply.hang:
-            await wait(math.inf)
-        await exchange.finish(b"".join(e.encode() for e in dialect.closing(reply, model, serial)))
+        async with watching_for_hang_up(exchange.receive):
+            await exchange.start(200, b"text/event-stream")
+            for event in dialect.opening(reply, model, serial):
+                await exchange.write(event.encode())
+                if event.chunk and reply.pause:
+                    await trio.sleep(reply.pause)
+            if reply.hang:
+                await trio.sleep_forever()
+        closing = b"".join(event.encode() for event in dialect.closing(reply, model, serial))
+        await exchange.write(closing, more=False)
     else:
-        await wait(math.inf if reply.hang else reply.pause * len(reply.chunks))
+        async with watching_for_hang_up(exchange.receive):
+            await trio.sleep(math.inf if reply.hang else reply.pause * len(reply.chunks))
         await exchange.send_json(200, dialect.whole(reply, model, serial))
