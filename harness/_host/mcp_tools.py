@@ -3,23 +3,27 @@
 import inspect
 import traceback
 from collections.abc import Callable, Iterable
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 from logging import getLogger
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
-import pydantic
 import pydantic_core
 import trio
 from mcp import types
 from mcp.server import Server
-from mcp.server.mcpserver.tools import Tool
+from mcp.server.mcpserver.resolve import find_resolved_parameters
+from mcp.server.mcpserver.utilities.context_injection import find_context_parameter
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.server.transport_security import RequestBodyLimitMiddleware
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
-from .._values.limits import MESSAGE_BYTES
+from .._util.json_values import has_more_values
+from .._util.shapes import Mismatch, Shape, parameters_shape
+from .._values.limits import MESSAGE_BYTES, MESSAGE_VALUES
 from .._values.secrets import Secrets
 from .._values.servers import TOOLS_SERVER
 from .._values.tools import CURRENT_CALL, ToolContext, ToolError
@@ -31,17 +35,22 @@ logger = getLogger("harness")
 _THREADS = 40
 
 
+class _Tool(NamedTuple):
+    function: Callable[..., Any]
+    parameters: Shape
+
+
 class Toolbox:
     """A client's tools. Raises `ValueError` for one whose parameters have no schema."""
 
     def __init__(self, functions: Iterable[Callable[..., Any]], secrets: Secrets) -> None:
-        self._tools = {tool.name: tool for tool in map(_inspect, functions)}
+        self._tools = {each.__name__: _Tool(each, _parameters(each)) for each in functions}
         self._secrets = secrets
         # Not trio's own limiter, so that slow tools cannot starve the application of threads.
         self._threads = trio.CapacityLimiter(_THREADS)
         self.listing = [
-            types.Tool(name=tool.name, description=tool.description, input_schema=tool.parameters)
-            for tool in self._tools.values()
+            types.Tool(name=name, description=inspect.getdoc(tool) or "", input_schema=shape.schema)
+            for name, (tool, shape) in self._tools.items()
         ]
 
     async def call(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
@@ -57,16 +66,12 @@ class Toolbox:
             logger.error("tool %r failed:\n%s", name, self._secrets(traceback.format_exc()))
             return _failure(f"The tool failed with {type(error).__name__}.")
 
-    async def _run(self, tool: Tool, arguments: dict[str, Any]) -> types.CallToolResult:
+    async def _run(self, tool: _Tool, arguments: dict[str, Any]) -> types.CallToolResult:
         try:
-            values = tool.fn_metadata.validate_arguments(arguments).values()
-        except pydantic.ValidationError as error:
-            faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
-            raise ToolError(f"Bad arguments. {'; '.join(faults)}") from None
-        names = inspect.signature(tool.fn).parameters  # The model's names may be aliases.
-        call = partial(tool.fn, **dict(zip(names, values, strict=True)))
-        # A plain decorator hides that the function under it is async.
-        if tool.is_async or inspect.iscoroutinefunction(inspect.unwrap(tool.fn)):
+            call = partial(tool.function, **tool.parameters.read(arguments, lax=True))
+        except Mismatch as mismatch:
+            raise ToolError(f"Bad arguments. {str(mismatch).removeprefix('at ')}") from None
+        if _is_async(tool.function):
             value = await call()
         else:
             value = await trio.to_thread.run_sync(
@@ -104,7 +109,20 @@ class ToolServer:
         if scope["method"] == "GET":  # A stream for news, of which there never is any.
             await Response(status_code=405, headers={"allow": "POST, DELETE"})(scope, receive, send)
         else:
-            await self._manager.handle_request(scope, receive, send)
+            with suppress(ClientDisconnect):
+                await RequestBodyLimitMiddleware(self._serve, MESSAGE_BYTES)(scope, receive, send)
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        unread = [await Request(scope, receive).body()]
+
+        async def again() -> Message:
+            return {"type": "http.request", "body": unread.pop()} if unread else await receive()
+
+        if has_more_values(unread[0], MESSAGE_VALUES):
+            refusal = Response(f"The request has over {MESSAGE_VALUES:,} JSON values.", 413)
+            await refusal(scope, receive, send)
+        else:
+            await self._manager.handle_request(scope, again, send)
 
     async def _list(self, *_: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=self._toolbox.listing)
@@ -133,22 +151,20 @@ class ToolServer:
         return result
 
 
-def _inspect(function: Callable[..., Any]) -> Tool:
+def _parameters(function: Callable[..., Any]) -> Shape:
+    name = function.__name__
     try:
-        tool = Tool.from_function(
-            function, description=inspect.getdoc(function), structured_output=False
-        )
+        if not (find_context_parameter(function) or find_resolved_parameters(function)):
+            return parameters_shape(function)
     except Exception as error:
-        reason = str(error.__cause__ or error).partition("\n")[0]
-        raise ValueError(
-            f"the parameters of tool {function.__name__!r} have no JSON schema: {reason}. "
-            "Use JSON's types, enums, dataclasses or Pydantic models"
-        ) from error
-    if tool.context_kwarg or tool.resolved_params:
-        raise ValueError(
-            f"tool {tool.name!r} takes an MCP Context or Resolve: use harness.current_call()"
-        )
-    return tool
+        raise ValueError(f"the parameters of tool {name!r} have no JSON schema: {error}") from error
+    raise ValueError(f"tool {name!r} takes an MCP Context or Resolve: use harness.current_call()")
+
+
+def _is_async(function: Callable[..., Any]) -> bool:
+    # A plain decorator hides that the function under it is async.
+    layers = (function, type(function).__call__, inspect.unwrap(function))
+    return any(map(inspect.iscoroutinefunction, layers))
 
 
 def _fields(value: Any) -> object:

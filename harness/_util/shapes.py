@@ -1,24 +1,32 @@
-"""Turns a Python type into a JSON Schema and a strict reader, in one walk so that they agree."""
+"""Turns a Python type into a JSON Schema and a reader, in one walk so that they agree.
 
+A typed answer's schema is part of its prompt, and a recording finds a prompt by its content. So
+changing the schema of a type breaks the recordings that users have made with it.
+"""
+
+import copy
 import dataclasses
 import datetime
 import enum
 import inspect
 import json
-import math
 import types
 import typing
 from collections import abc
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, NotRequired, Required, Union
+from typing import Annotated, Any, Literal, NotRequired, Required, Union
 from uuid import UUID
 
 import attrs
 
-from .._util.aliases import Json
+from . import readers
+from .aliases import Json
+from .readers import NO_DEFAULT, SCALARS, Field, Mismatch, Shape
 
-_SCALARS = {bool: "boolean", int: "integer", float: "number", str: "string", type(None): "null"}
+__all__ = ["Mismatch", "Shape", "object_shape", "parameters_shape"]
+
 _ARRAYS = {list: list, abc.Sequence: list, tuple: tuple, set: set, frozenset: frozenset}
 _FROM_STRING: dict[type, tuple[Json, Callable[[str], object]]] = {
     datetime.datetime: ({"format": "date-time"}, datetime.datetime.fromisoformat),
@@ -26,32 +34,37 @@ _FROM_STRING: dict[type, tuple[Json, Callable[[str], object]]] = {
     UUID: ({"format": "uuid"}, UUID),
     Path: ({}, Path),
 }
-
-
-class Mismatch(Exception):
-    """A value does not have the shape. `path` grows on the way out, so that success is cheap."""
-
-    def __init__(self, problem: str) -> None:
-        self.problem = problem
-        self.path = ""
-
-    def __str__(self) -> str:
-        return f"at {self.path.removeprefix('.')}: {self.problem}" if self.path else self.problem
-
-
-class Shape(NamedTuple):
-    schema: Json
-    read: Callable[[Any], Any]
+_PYDANTIC_HOOKS = ("__get_pydantic_core_schema__", "__get_pydantic_json_schema__")
+# Pydantic finds these in the `metadata` of a dataclass's field.
+_CONSTRAINTS = {"gt", "ge", "lt", "le", "multiple_of", "min_length", "max_length", "pattern"}
 
 
 def object_shape(kind: Any) -> Shape:
     """The shape of a JSON object. A type that is not a class with fields goes under "value"."""
     walk = _Walk()
-    if _has_fields(kind):
-        schema, read = walk.record(kind)
-    else:
-        schema, read = _record({"value": walk.shape(kind)}, ["value"], lambda value: value)
-    return Shape(schema | ({"$defs": walk.definitions} if walk.definitions else {}), read)
+    if _is_ours(kind):
+        return walk.whole(walk.record(kind))
+    field = walk.field("value", kind, NO_DEFAULT)._replace(key="value", required=True)
+    if isinstance(kind, type) and "properties" in (schema := walk.defined(field.shape)):
+        reference = field.shape.schema["$ref"]
+        if json.dumps(reference) not in json.dumps(walk.definitions):
+            del walk.definitions[reference.rpartition("/")[2]]
+        return walk.whole(Shape(schema, field.shape.read))
+    return walk.whole(readers.record({"value": field}, lambda value: value))
+
+
+def parameters_shape(function: Callable[..., Any]) -> Shape:
+    """The shape of a function's arguments. It reads them as a dict of keywords."""
+    walk, fields = _Walk(), {}
+    for name, parameter in inspect.signature(function, eval_str=True).parameters.items():
+        default = NO_DEFAULT if parameter.default is parameter.empty else parameter.default
+        field = walk.field(name, parameter.annotation, default)
+        if not field.required and not field.default:
+            field = _with_default(field, default)
+        if not _takes_text(parameter.annotation):
+            field = field._replace(shape=_maybe_in_a_string(field.shape))
+        fields[name] = field
+    return walk.whole(readers.record(fields, dict))
 
 
 class _Walk:
@@ -59,10 +72,21 @@ class _Walk:
         self.definitions: dict[str, Json] = {}
         self._references: dict[type, Shape] = {}
 
+    def whole(self, shape: Shape) -> Shape:
+        definitions = {"$defs": self.definitions} if self.definitions else {}
+        return Shape(shape.schema | definitions, shape.read)
+
+    def defined(self, shape: Shape) -> Json:
+        """Its schema, or the one that it refers to."""
+        name = shape.schema.get("$ref", "").rpartition("/")[2]
+        return self.definitions.get(name, shape.schema)
+
     def shape(self, kind: Any) -> Shape:
         kind = type(None) if kind is None else kind
         origin, arguments = typing.get_origin(kind) or kind, typing.get_args(kind)
-        if origin in (Annotated, Required, NotRequired):
+        if _is_for_pydantic(kind):
+            return self._delegated("", kind, NO_DEFAULT).shape
+        if origin is Annotated:
             schema, read = self.shape(arguments[0])
             notes = " ".join(note for note in arguments[1:] if isinstance(note, str))
             return Shape(schema | ({"description": notes} if notes else {}), read)
@@ -71,31 +95,37 @@ class _Walk:
         if type(kind).__name__ == "TypeAliasType":  # The `type` statement of Python 3.12.
             return self._reference(kind, lambda: self.shape(kind.__value__))
         if kind is Any:
-            return Shape({}, lambda value: value)
+            return readers.ANYTHING
         if origin in (Union, types.UnionType):
-            return _union([self.shape(member) for member in arguments])
+            members = [self.shape(member) for member in arguments]
+            return readers.union(
+                members, arguments, lambda m: self.defined(m).get("properties", ())
+            )
         if origin is Literal:
-            return _choice(arguments)
+            return _coercing(kind, readers.choice(arguments))
         if isinstance(kind, enum.EnumType):
-            return _choice(list(kind))
-        if origin in _SCALARS:
-            return _scalar(kind)
+            return _coercing(kind, readers.choice(list(kind)))
+        if origin in SCALARS:
+            return _coercing(kind, readers.scalar(kind))
         if origin in _FROM_STRING:
-            schema, parse = _FROM_STRING[kind]
-            string = _scalar(str)
-            return Shape(string.schema | schema, lambda value: _build(parse, string.read(value)))
+            return _coercing(kind, readers.from_string(*_FROM_STRING[kind]))
         if origin is tuple and arguments and arguments[-1] is not ...:
-            return _tuple([self.shape(item) for item in arguments])
+            return readers.fixed_array([self.shape(item) for item in arguments])
         if origin in _ARRAYS:
-            return _array(self.shape(arguments[0] if arguments else Any), _ARRAYS[origin])
+            return readers.array(self.shape(arguments[0] if arguments else Any), _ARRAYS[origin])
         if origin in (dict, abc.Mapping) and arguments[:1] in ((), (str,)):
-            return _mapping(self.shape(arguments[1] if arguments else Any))
-        if _has_fields(kind):
-            return self._reference(kind, lambda: self.record(kind))
-        raise ValueError(
-            f"output cannot hold {kind!r}: use attrs classes, dataclasses, TypedDicts, enums, "
-            "literals, unions, lists, dicts with str keys, str, int, float, bool and None"
-        )
+            return readers.mapping(self.shape(arguments[1] if arguments else Any))
+        return self._own_class(kind) or self._delegated("", kind, NO_DEFAULT).shape
+
+    def field(self, name: str, kind: Any, default: Any) -> Field:
+        kind = _unqualified(kind)
+        # Pydantic's `Field` can also rename a field, and give it a default.
+        if _is_pydantics(default) and type(default).__name__ == "FieldInfo":
+            return self._delegated(name, kind, default)
+        if _is_for_pydantic(kind):
+            field = self._delegated(name, kind, NO_DEFAULT)
+            return field if default is NO_DEFAULT else field._replace(required=False, default=None)
+        return Field(name, self.shape(kind), default is NO_DEFAULT)
 
     def record(self, kind: type) -> Shape:
         try:
@@ -105,165 +135,166 @@ class _Walk:
                 f"the annotations of {kind.__name__} cannot be resolved ({error}): "
                 "define the types that it names at the top level of its module"
             ) from None
-        fields, required = {}, []
-        for name, hint, needed in _fields(kind, hints):
+        fields = {}
+        for name, hint, default in _fields(kind, hints):
             if hint is None:
                 raise ValueError(f"{kind.__name__}.{name} needs a type annotation")
-            fields[name] = self.shape(hint)
-            required += [name] * needed
-        schema, read = _record(fields, required, kind)
+            fields[name] = self.field(name, hint, default)
+        schema, read = readers.record(fields, kind)
         # A dataclass with no docstring is given its signature as one.
         if (doc := kind.__doc__) and not doc.startswith(f"{kind.__name__}("):
             schema = {"description": inspect.cleandoc(doc)} | schema
         return Shape(schema, read)
 
+    def _own_class(self, kind: Any) -> Shape | None:
+        return self._reference(kind, lambda: self.record(kind)) if _is_ours(kind) else None
+
+    def _delegated(self, name: str, kind: Any, default: Any) -> Field:
+        try:
+            from .pydantic_shapes import field_of
+        except ImportError:
+            raise ValueError(
+                f"{kind!r} has no JSON schema without Pydantic 2: install that, or use attrs "
+                "classes, dataclasses, TypedDicts, enums, literals, unions, lists, dicts with str "
+                "keys, str, int, float, bool and None"
+            ) from None
+        return field_of(name, kind, default, self.definitions, self._own_class)
+
     def _reference(self, kind: Any, define: Callable[[], Shape]) -> Shape:
         """Known before it is defined, since a type may contain itself."""
         if kind not in self._references:
             name = kind.__name__
-            name += str(len(self.definitions)) if name in self.definitions else ""
+            while name in self.definitions:
+                name += str(len(self.definitions))
             self.definitions[name] = {}
-            self._references[kind] = Shape({"$ref": f"#/$defs/{name}"}, lambda value: read(value))
+            read: readers.Reader
+            self._references[kind] = Shape(
+                {"$ref": f"#/$defs/{name}"}, lambda value, lax=False: read(value, lax)
+            )
             self.definitions[name], read = define()
         return self._references[kind]
 
 
-def _has_fields(kind: Any) -> bool:
+def _coercing(kind: Any, shape: Shape) -> Shape:
+    """When it is lax, a single value that does not fit is left to Pydantic, which tools have."""
+
+    def read(value: Any, lax: bool = False) -> Any:
+        try:
+            return shape.read(value)
+        except Mismatch:
+            if not lax:
+                raise
+        from .pydantic_shapes import coerce
+
+        return coerce(kind, value)
+
+    return Shape(shape.schema, read)
+
+
+def _is_ours(kind: Any) -> bool:
+    """Whether it is a class with fields, and asks nothing of Pydantic."""
+    if not isinstance(kind, type) or _is_for_pydantic(kind):
+        return False
     # Not `is_typeddict`, which does not know the TypedDict of typing_extensions.
-    return isinstance(kind, type) and (
-        attrs.has(kind) or dataclasses.is_dataclass(kind) or hasattr(kind, "__required_keys__")
-    )
+    return attrs.has(kind) or dataclasses.is_dataclass(kind) or hasattr(kind, "__required_keys__")
 
 
-def _fields(kind: Any, hints: dict[str, Any]) -> abc.Iterator[tuple[str, Any, bool]]:
-    """Each keyword that the class is built from, its type, and whether it is required."""
+def _is_for_pydantic(kind: Any) -> bool:
+    if typing.get_origin(kind) is Annotated:
+        return any(map(_is_pydantics, typing.get_args(kind)[1:]))
+    if not isinstance(kind, type):
+        return False
+    if dataclasses.is_dataclass(kind) and any(
+        _CONSTRAINTS & field.metadata.keys() for field in dataclasses.fields(kind)
+    ):
+        return True
+    marks = (*_PYDANTIC_HOOKS, "__pydantic_config__", "__pydantic_fields__")
+    return any(hasattr(kind, mark) for mark in marks)
+
+
+def _is_pydantics(note: object) -> bool:
+    """Whether it is a `Field`, a constraint or a validator."""
+    packages = {base.__module__.partition(".")[0] for base in type(note).__mro__}
+    hooked = any(hasattr(note, hook) for hook in _PYDANTIC_HOOKS)
+    return hooked or bool(packages & {"pydantic", "annotated_types"})
+
+
+def _fields(kind: Any, hints: dict[str, Any]) -> abc.Iterator[tuple[str, Any, Any]]:
+    """Each keyword that the class is built from, its type, and its default if it has one."""
     if attrs.has(kind):
         for field in attrs.fields(kind):
             if field.init:
-                yield field.alias, hints.get(field.name, field.type), field.default is attrs.NOTHING
+                default = NO_DEFAULT if field.default is attrs.NOTHING else field.default
+                yield field.alias, hints.get(field.name, field.type), default
     elif dataclasses.is_dataclass(kind):
-        for name, parameter in inspect.signature(kind).parameters.items():  # type: ignore[arg-type]
-            yield name, hints.get(name), parameter.default is parameter.empty
+        for name, each in inspect.signature(kind).parameters.items():  # type: ignore[arg-type]
+            yield name, hints.get(name), NO_DEFAULT if each.default is each.empty else each.default
     else:
         for name, hint in hints.items():
             # `__required_keys__` does not see these marks in annotations that are strings.
             mark = typing.get_origin(getattr(hint, "__origin__", None)) or typing.get_origin(hint)
             by_default = name in kind.__required_keys__
-            yield name, hint, mark is Required or (by_default and mark is not NotRequired)
+            required = mark is Required or (by_default and mark is not NotRequired)
+            yield name, hint, NO_DEFAULT if required else None
 
 
-def _scalar(kind: type) -> Shape:
-    def read(value: Any) -> Any:
-        if kind is float and type(value) in (int, float):
-            if math.isfinite(number := _build(float, value)):
-                return number
-        elif type(value) is kind:
-            return value
-        elif kind is int and type(value) is float and value.is_integer() and abs(value) < 2**53:
-            return int(value)  # JSON Schema counts 3.0 as an integer.
-        raise _expected(_SCALARS[kind], value)
-
-    return Shape({"type": _SCALARS[kind]}, read)
+def _unqualified(kind: Any) -> Any:
+    """A field's type, less what is said of the field and not of its value."""
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if isinstance(kind, dataclasses.InitVar):
+        return _unqualified(kind.type)
+    if getattr(origin, "_name", None) in ("Required", "NotRequired", "ReadOnly", "Final"):
+        return _unqualified(arguments[0])
+    if origin is Annotated and (inner := _unqualified(arguments[0])) is not arguments[0]:
+        return Annotated[inner, *arguments[1:]]
+    return kind
 
 
-def _choice(members: abc.Sequence[Any]) -> Shape:
-    values = [member.value if isinstance(member, enum.Enum) else member for member in members]
-    if not all(type(value) in _SCALARS for value in values):
-        raise ValueError(f"output cannot hold the choices {values!r}: they are not JSON values")
-
-    def read(value: Any) -> Any:
-        for member, known in zip(members, values, strict=True):
-            if type(known) is type(value) and known == value:  # In Python, True == 1.
-                return member
-        raise _expected(f"one of {json.dumps(values)}", value)
-
-    return Shape({"enum": values}, read)
+def _with_default(field: Field, default: Any) -> Field:
+    """State a parameter's default. Each call gets its own copy of one that can be changed."""
+    schema, read = field.shape
+    with suppress(TypeError, ValueError):
+        plain = default.value if isinstance(default, enum.Enum) else default
+        schema = schema | {"default": json.loads(json.dumps(plain, allow_nan=False))}
+    fresh = None if isinstance(default, abc.Hashable) else lambda: copy.deepcopy(default)
+    return field._replace(shape=Shape(schema, read), default=fresh)
 
 
-def _union(members: list[Shape]) -> Shape:
-    def read(value: Any) -> Any:
+def _takes_text(kind: Any) -> bool:
+    """Whether a string is meant as it stands, however much it looks like JSON."""
+    members = _members(kind)
+    return str in members and all(member in SCALARS for member in members)
+
+
+def _members(kind: Any, aliases: tuple[Any, ...] = ()) -> list[Any]:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (Union, types.UnionType, Annotated):
+        inner = arguments[:1] if origin is Annotated else arguments
+        return [each for member in inner for each in _members(member, aliases)]
+    if isinstance(kind, typing.NewType):
+        return _members(kind.__supertype__, aliases)
+    if type(kind).__name__ == "TypeAliasType" and kind not in aliases:
+        return _members(kind.__value__, (*aliases, kind))
+    return [origin or kind]
+
+
+def _maybe_in_a_string(shape: Shape) -> Shape:
+    """Models often write an argument's JSON inside a string."""
+
+    def read(value: Any, lax: bool = False) -> Any:
+        readings = [value]
+        if lax and type(value) is str:
+            with suppress(ValueError, RecursionError):
+                if isinstance(decoded := json.loads(value), list | dict | None):
+                    readings = [decoded, value]
+                elif type(decoded) is not str:  # "3" may be text, where text would do.
+                    readings = [value, decoded]
         misses = []
-        for member in members:
+        for reading in readings:
             try:
-                return member.read(value)
+                return shape.read(reading, lax)
             except Mismatch as miss:
                 misses.append(miss)
-        furthest = max(misses, key=lambda miss: len(miss.path))
-        if not furthest.path:
-            furthest.problem = "; or ".join(miss.problem for miss in misses)
-        raise furthest
+        raise misses[0]
 
-    return Shape({"anyOf": [member.schema for member in members]}, read)
-
-
-def _array(item: Shape, collect: Callable[[list[Any]], object]) -> Shape:
-    def read(value: Any) -> Any:
-        if type(value) is not list:
-            raise _expected("array", value)
-        return _build(collect, [_read_at(index, item, each) for index, each in enumerate(value)])
-
-    return Shape({"type": "array", "items": item.schema}, read)
-
-
-def _tuple(items: list[Shape]) -> Shape:
-    def read(value: Any) -> Any:
-        if type(value) is not list or len(value) != len(items):
-            raise _expected(f"array of {len(items)}", value)
-        return tuple(_read_at(index, item, value[index]) for index, item in enumerate(items))
-
-    schemas, size = [item.schema for item in items], len(items)
-    return Shape({"type": "array", "prefixItems": schemas, "minItems": size, "items": False}, read)
-
-
-def _mapping(item: Shape) -> Shape:
-    def read(value: Any) -> Any:
-        if type(value) is not dict:
-            raise _expected("object", value)
-        return {key: _read_at(key, item, each) for key, each in value.items()}
-
-    return Shape({"type": "object", "additionalProperties": item.schema}, read)
-
-
-def _record(fields: dict[str, Shape], required: list[str], make: Callable[..., object]) -> Shape:
-    # Tags first, or each member of a recursive union would read the whole tree below it.
-    order = sorted(fields, key=lambda name: "enum" not in fields[name].schema)
-
-    def read(value: Any) -> Any:
-        if type(value) is not dict:
-            raise _expected("object", value)
-        if missing := [name for name in required if name not in value]:
-            raise Mismatch(f"missing the keys {json.dumps(missing)}")
-        # A misspelt key must not quietly leave a default in its place.
-        if unknown := [name for name in value if name not in fields]:
-            raise Mismatch(f"unknown keys {json.dumps(unknown):.200}")
-        values = {key: _read_at(key, fields[key], value[key]) for key in order if key in value}
-        return _build(lambda keywords: make(**keywords), values)
-
-    properties = {name: field.schema for name, field in fields.items()}
-    schema = {"type": "object", "properties": properties, "required": required}
-    return Shape(schema | {"additionalProperties": False}, read)
-
-
-def _read_at(place: str | int, shape: Shape, value: Any) -> Any:
-    try:
-        return shape.read(value)
-    except Mismatch as miss:
-        miss.path = (f"[{place}]" if isinstance(place, int) else f".{place:.80}") + miss.path
-        raise
-
-
-def _build(make: Callable[[Any], Any], value: Any) -> Any:
-    """Whatever a constructor, converter or validator raises is a reason to ask again."""
-    try:
-        return make(value)
-    except Exception as error:
-        # The validators of attrs put their message first, and then whole objects.
-        first = error.args[0] if error.args else None
-        said = first if isinstance(first, str) and " " in first else repr(error)
-        raise Mismatch(f"{said:.500}") from None
-
-
-def _expected(what: str, value: Any) -> Mismatch:
-    if type(value) in (list, dict):
-        return Mismatch(f"expected {what}, got an {'array' if type(value) is list else 'object'}")
-    return Mismatch(f"expected {what}, got {json.dumps(value):.80}")
+    return Shape(shape.schema, read)

@@ -4,11 +4,13 @@ import dataclasses
 import datetime
 import enum
 import json
+import threading
 from pathlib import Path
 from typing import Annotated, Any, Literal, NewType, NotRequired, TypedDict
 
 import attrs
 import jsonschema
+import pydantic
 import pytest
 import trio
 import trio.testing
@@ -66,7 +68,12 @@ async def ask(agent, output=Verdict, **keywords):
         return await client.prompt("Review").call(output=output, **keywords)
 
 
-@pytest.mark.parametrize("kind", [Verdict, DataVerdict, DictVerdict])
+class ModelVerdict(pydantic.BaseModel):
+    approve: bool
+    score: int = 0
+
+
+@pytest.mark.parametrize("kind", [Verdict, DataVerdict, DictVerdict, ModelVerdict])
 async def test_each_kind_of_class(kind):
     agent = ScriptedAgent(Say('Fine.\n```json\n{"appro'), Say('ve": true}\n```'))
     response = await ask(agent, kind)
@@ -175,8 +182,7 @@ class Unresolved:
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
-        ({"output": bytes}, "cannot hold <class 'bytes'>"),
-        ({"output": dict[int, str]}, "str keys"),
+        ({"output": threading.Event}, "no JSON schema"),
         ({"output": Literal[b"x"]}, "not JSON values"),
         ({"output": Untyped}, "Untyped.anything needs a type"),
         ({"output": Unresolved}, "'Missing' is not defined"),

@@ -247,6 +247,22 @@ async def test_bad_requests_cost_only_themselves(monkeypatch):
         assert await call(url, "add", a=1) == "2"
 
 
+async def test_a_request_with_too_many_values_is_not_decoded():
+    async with in_a_turn(add) as (url, _):
+        response = await post(url, json=[{}] * 1_000_000)
+        assert (response.status_code, "JSON values" in response.text) == (413, True)
+
+
+async def test_a_tool_takes_an_attrs_class_written_as_a_string():
+    async def title(ticket: Ticket) -> str:
+        return ticket.title
+
+    async with in_a_turn(title) as (url, _):
+        assert await call(url, "title", ticket='{"title": "a", "query": {"state": "open"}}') == "a"
+        bad = await call(url, "title", ticket={"title": "a", "query": {"state": "lost"}})
+        assert bad.startswith("error: Bad arguments. ticket.query.state: Input should be 'open'")
+
+
 async def test_nothing_is_left_though_a_caller_does_not_read(caplog):
     async def flood() -> str:
         return "x" * 2**24
