@@ -127,7 +127,7 @@ def test_the_strategies_reach_each_ending(ending):
     def check(agent):
         return trio.run(ends_so, agent, clock=trio.testing.MockClock(autojump_threshold=0))
 
-    settings = hypothesis.settings(max_examples=5000, phases=["generate"])
+    settings = hypothesis.settings(max_examples=5000, phases=[hypothesis.Phase.generate])
     assert check(hypothesis.find(strategies.agents(), check, settings=settings))
 
 
