@@ -1,10 +1,13 @@
 """Every chore. `nox` alone runs all the checks."""
 
+import re
+from pathlib import Path
+
 import nox
 
 nox.options.default_venv_backend = "uv|virtualenv"
 nox.options.reuse_venv = "yes"
-nox.options.sessions = ["lint", "types", "layers", "docs", "tests", "agents"]
+nox.options.sessions = ["lint", "types", "layers", "docs", "tests", "lowest", "agents"]
 
 PROJECT = nox.project.load_toml("pyproject.toml")
 EVERYTHING = f".[{','.join(PROJECT['project']['optional-dependencies'])}]"
@@ -41,6 +44,21 @@ def tests(session: nox.Session) -> None:
     """Run the tests that need no real agent."""
     install(session, "test")
     session.run("pytest", "-n", "auto", "-m", "not agents", *session.posargs)
+
+
+@nox.session(venv_backend="uv", reuse_venv=False)
+def lowest(session: nox.Session) -> None:
+    """Run the quick tests on the lowest versions that the project declares."""
+    pins = Path(session.create_tmp(), "lowest.txt")
+    options = ["--resolution", "lowest-direct", "--all-extras", "--no-deps", "--quiet"]
+    session.run("uv", "pip", "compile", "pyproject.toml", *options, "-o", pins, "--upgrade")
+    session.install("--constraints", str(pins), "-e", EVERYTHING)
+    session.run("pytest", "-m", "not agents", "tests/testing")
+    # The tools of the other tests need a newer pytest and Hypothesis than the test kit does.
+    pins.write_text(re.sub(r"(?m)^(pytest|hypothesis)==.*", "", pins.read_text()))
+    session.install("--constraints", str(pins), *nox.project.dependency_groups(PROJECT, "test"))
+    slow = "tests/engine/test_machine.py"
+    session.run("pytest", "-m", "not agents", "--ignore", slow, *session.posargs)
 
 
 @nox.session
