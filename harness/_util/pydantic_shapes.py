@@ -7,7 +7,7 @@ import operator
 import types
 import typing
 from collections.abc import Callable
-from typing import Annotated, Any, Union
+from typing import Annotated, Any, Protocol, Union
 
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema
@@ -22,22 +22,23 @@ _LAX = {"lax": True}
 _adapter: Callable[[Any], pydantic.TypeAdapter[Any]] = functools.lru_cache(pydantic.TypeAdapter)
 
 
-def field_of(
-    name: str,
-    kind: Any,
-    default: Any,
-    definitions: dict[str, Json],
-    own_shape: Callable[[Any], Shape | None],
-) -> Field:
-    """A field as a Pydantic model would have it. What its schema refers to joins `definitions`.
+class Walk(Protocol):
+    """What reads the classes that are not Pydantic's, and collects all `definitions`."""
 
-    `own_shape` gives the shapes of the classes inside `kind` that are not Pydantic's to read.
-    """
-    lent = kind if _looks_inside(default) else _lend(kind, own_shape)
+    definitions: dict[str, Json]
+
+    def owns(self, kind: Any) -> bool: ...
+
+    def shape(self, kind: Any) -> Shape: ...
+
+
+def field_of(name: str, kind: Any, default: Any, walk: Walk) -> Field:
+    """A field as a Pydantic model would have it."""
+    lent = kind if _looks_inside(default) else _lend(kind, walk)
     try:
         declared: Any = {"value": lent if default is NO_DEFAULT else (lent, default)}
         model = pydantic.create_model("Holder", __config__=_CONFIG, **declared)
-        schema, named = _schema(model, definitions)
+        schema, named = _schema(model, walk.definitions)
     except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation, TypeError) as error:
         reason = str(error).partition("\n")[0]
         raise ValueError(f"{kind!r} has no JSON schema ({reason})") from error
@@ -95,7 +96,7 @@ def _schema(model: type[pydantic.BaseModel], definitions: dict[str, Json]) -> tu
     for suffix in itertools.chain([""], map(str, itertools.count(2))):
         template = f"#/$defs/{{model}}{suffix}"
         schema = model.model_json_schema(ref_template=template, schema_generator=_Untitled)
-        schema = json.loads(json.dumps(schema).replace('"$ours":', '"$ref":'))
+        schema = _renamed(schema, "$ours", "$ref")
         new = {name + suffix: each for name, each in schema.get("$defs", {}).items()}
         for each in new.values():
             if "properties" in each:
@@ -106,20 +107,30 @@ def _schema(model: type[pydantic.BaseModel], definitions: dict[str, Json]) -> tu
     return schema, new
 
 
-def _lend(kind: Any, own_shape: Callable[[Any], Shape | None]) -> Any:
+def _renamed(schema: Json, old: str, new: str) -> Json:
+    renamed: Json = json.loads(json.dumps(schema).replace(f'"{old}": "#', f'"{new}": "#'))
+    return renamed
+
+
+def _lend(kind: Any, walk: Walk) -> Any:
     """The same type, in which Pydantic hands our classes back to us."""
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if shape := own_shape(kind):
-        return Annotated[Any, _Ours(shape, kind)]
+    if walk.owns(kind):
+        return Annotated[Any, _Ours(walk.shape(kind), [kind])]
     if origin is Annotated:
         if any(_looks_inside(each) for each in arguments[1:]):
             return kind
         notes = " ".join(note for note in arguments[1:] if isinstance(note, str))
         described = [pydantic.Field(description=notes)] if notes else []
-        return Annotated[_lend(arguments[0], own_shape), *described, *arguments[1:]]
-    lent = tuple(_lend(each, own_shape) for each in arguments if origin is not typing.Literal)
+        return Annotated[_lend(arguments[0], walk), *described, *arguments[1:]]
+    lent = tuple(_lend(each, walk) for each in arguments if origin is not typing.Literal)
     if all(map(operator.is_, lent, arguments)):
         return kind
+    members = [each for each in arguments if each is not type(None)]
+    if origin in (Union, types.UnionType) and len(members) > 1:
+        # Pydantic could not judge how well one of ours fits, so it cannot choose among them.
+        ours: Any = Annotated[Any, _Ours(walk.shape(Union[*members]), members)]
+        return ours if len(members) == len(arguments) else ours | None
     return (Union if origin is types.UnionType else origin)[lent]
 
 
@@ -176,18 +187,19 @@ class _Untitled(GenerateJsonSchema):
 
 
 class _Ours:
-    def __init__(self, shape: Shape, kind: type) -> None:
+    def __init__(self, shape: Shape, kinds: list[Any]) -> None:
         self._shape = shape
-        self._kind = kind
+        self._classes = [kind for kind in kinds if kind not in (*SCALARS, list, dict)]
 
     def __get_pydantic_core_schema__(self, *_: object) -> core_schema.CoreSchema:
         return core_schema.with_info_plain_validator_function(self._read)
 
     def __get_pydantic_json_schema__(self, *_: object) -> Json:
-        return {"$ours": self._shape.schema["$ref"]}  # Pydantic would look for what a $ref names.
+        # Pydantic would look for what a $ref names among its own definitions.
+        return _renamed(self._shape.schema, "$ref", "$ours")
 
     def _read(self, value: Any, info: core_schema.ValidationInfo) -> Any:
-        if type(value) is self._kind:  # A validator before this one has built it.
+        if type(value) in self._classes:  # A validator before this one has built it.
             return value
         try:
             return self._shape.read(value, info.context is _LAX)

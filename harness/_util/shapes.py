@@ -42,7 +42,7 @@ _CONSTRAINTS = {"gt", "ge", "lt", "le", "multiple_of", "min_length", "max_length
 def object_shape(kind: Any) -> Shape:
     """The shape of a JSON object. A type that is not a class with fields goes under "value"."""
     walk = _Walk()
-    if _is_ours(kind):
+    if walk.owns(kind):
         return walk.whole(walk.record(kind))
     field = walk.field("value", kind, NO_DEFAULT)._replace(key="value", required=True)
     if isinstance(kind, type) and "properties" in (schema := walk.defined(field.shape)):
@@ -81,6 +81,14 @@ class _Walk:
         name = shape.schema.get("$ref", "").rpartition("/")[2]
         return self.definitions.get(name, shape.schema)
 
+    def owns(self, kind: Any) -> bool:
+        """Whether it is a class with fields, and asks nothing of Pydantic."""
+        if not isinstance(kind, type) or _is_for_pydantic(kind):
+            return False
+        # Not `is_typeddict`, which does not know the TypedDict of typing_extensions.
+        is_typed_dict = hasattr(kind, "__required_keys__")
+        return attrs.has(kind) or dataclasses.is_dataclass(kind) or is_typed_dict
+
     def shape(self, kind: Any) -> Shape:
         kind = type(None) if kind is None else kind
         origin, arguments = typing.get_origin(kind) or kind, typing.get_args(kind)
@@ -115,7 +123,9 @@ class _Walk:
             return readers.array(self.shape(arguments[0] if arguments else Any), _ARRAYS[origin])
         if origin in (dict, abc.Mapping) and arguments[:1] in ((), (str,)):
             return readers.mapping(self.shape(arguments[1] if arguments else Any))
-        return self._own_class(kind) or self._delegated("", kind, NO_DEFAULT).shape
+        if self.owns(kind):
+            return self._reference(kind, lambda: self.record(kind))
+        return self._delegated("", kind, NO_DEFAULT).shape
 
     def field(self, name: str, kind: Any, default: Any) -> Field:
         kind = _unqualified(kind)
@@ -146,9 +156,6 @@ class _Walk:
             schema = {"description": inspect.cleandoc(doc)} | schema
         return Shape(schema, read)
 
-    def _own_class(self, kind: Any) -> Shape | None:
-        return self._reference(kind, lambda: self.record(kind)) if _is_ours(kind) else None
-
     def _delegated(self, name: str, kind: Any, default: Any) -> Field:
         try:
             from .pydantic_shapes import field_of
@@ -158,7 +165,7 @@ class _Walk:
                 "classes, dataclasses, TypedDicts, enums, literals, unions, lists, dicts with str "
                 "keys, str, int, float, bool and None"
             ) from None
-        return field_of(name, kind, default, self.definitions, self._own_class)
+        return field_of(name, kind, default, self)
 
     def _reference(self, kind: Any, define: Callable[[], Shape]) -> Shape:
         """Known before it is defined, since a type may contain itself."""
@@ -191,25 +198,29 @@ def _coercing(kind: Any, shape: Shape) -> Shape:
     return Shape(shape.schema, read)
 
 
-def _is_ours(kind: Any) -> bool:
-    """Whether it is a class with fields, and asks nothing of Pydantic."""
-    if not isinstance(kind, type) or _is_for_pydantic(kind):
-        return False
-    # Not `is_typeddict`, which does not know the TypedDict of typing_extensions.
-    return attrs.has(kind) or dataclasses.is_dataclass(kind) or hasattr(kind, "__required_keys__")
-
-
 def _is_for_pydantic(kind: Any) -> bool:
     if typing.get_origin(kind) is Annotated:
         return any(map(_is_pydantics, typing.get_args(kind)[1:]))
+    if type(kind).__name__ == "TypeAliasType":
+        return _has_quoted_name(kind.__value__)
     if not isinstance(kind, type):
         return False
+    if isinstance(extra := getattr(kind, "__extra_items__", None), type) or typing.get_origin(
+        extra
+    ):
+        return True
     if dataclasses.is_dataclass(kind) and any(
         _CONSTRAINTS & field.metadata.keys() for field in dataclasses.fields(kind)
     ):
         return True
     marks = (*_PYDANTIC_HOOKS, "__pydantic_config__", "__pydantic_fields__")
     return any(hasattr(kind, mark) for mark in marks)
+
+
+def _has_quoted_name(kind: Any) -> bool:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    inside = () if origin is Literal else arguments[:1] if origin is Annotated else arguments
+    return isinstance(kind, str | typing.ForwardRef) or any(map(_has_quoted_name, inside))
 
 
 def _is_pydantics(note: object) -> bool:

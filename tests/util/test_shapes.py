@@ -15,6 +15,7 @@ import jsonschema
 import pydantic
 import pytest
 from pydantic import Field
+from typing_extensions import TypeAliasType
 
 from harness._util.shapes import Mismatch, object_shape, parameters_shape
 
@@ -83,6 +84,7 @@ class Pair(NamedTuple):
     right: str
 
 
+Nested = TypeAliasType("Nested", "int | list[Nested]")
 DAY = datetime.date(2024, 2, 29)
 
 
@@ -105,6 +107,13 @@ def tool_of(kind):
         (Annotated[Row | None, Field(description="A row.")], {"size": 1}, {"size": 1}, {}),
         (dict[int, Point], {"1": {"x": 1}}, {1: Point(1)}, {"1": {}}),
         (Annotated[Cat | Dog, Field(discriminator="kind")], {"kind": "dog"}, Dog(), {"kind": 1}),
+        (
+            Annotated[Cat | Model | None, Field(title="Any")],
+            {"kind": "cat"},
+            Cat(),
+            {"age": 1, "kind": 1},
+        ),
+        (Nested, [[1]], [[1]], [[{}]]),
         (Box[int], {"item": 1}, Box(1), {"item": []}),
         (Sized, {}, Sized(3), {"w": 6}),
         (Bounded, {"size": 0}, Bounded(0), {"size": -1}),
@@ -145,6 +154,7 @@ def test_both_take_a_type_with_one_schema(kind, good, expected, bad):
         (list[Model], [{"day": "2024-02-29", "cont": 2}], [Model(day=DAY)]),
         (Annotated[int, Field(gt=0)], "3", 3),
         (Annotated[list[Point], Field(min_length=1)], [{"x": "1"}], [Point(1)]),
+        (Annotated[Cat | Model, Field(title="Any")], {"day": "2024-02-29", "z": 1}, Model(day=DAY)),
         (Cat | Dog, {"tricks": "2", "age": 1}, Dog(tricks=2)),
     ],
 )
