@@ -49,7 +49,7 @@ def tests(session: nox.Session) -> None:
 @nox.session(venv_backend="uv", reuse_venv=False)
 def lowest(session: nox.Session) -> None:
     """Run the quick tests on the lowest versions that the project declares."""
-    pins = Path(session.create_tmp(), "lowest.txt")
+    pins = Path(session.virtualenv.location, "lowest.txt")
     options = ["--resolution", "lowest-direct", "--all-extras", "--no-deps", "--quiet"]
     session.run("uv", "pip", "compile", "pyproject.toml", *options, "-o", pins, "--upgrade")
     session.install("--constraints", str(pins), "-e", EVERYTHING)
