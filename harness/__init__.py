@@ -59,8 +59,14 @@ from ._values.info import (
     Statistics,
     StoredSession,
 )
-from ._values.keywords import OptionsKeywords, PlainKeywords, SettingsKeywords
-from ._values.limits import MESSAGE_BYTES
+from ._values.keywords import (
+    ClientKeywords,
+    OptionsKeywords,
+    PlainKeywords,
+    SettingsKeywords,
+    ViewKeywords,
+)
+from ._values.limits import MESSAGE_BYTES, MESSAGE_VALUES
 from ._values.observer import TurnInfo, TurnObserver
 from ._values.policy import PermissionRequest, Permissions, Policy, Preset, Rule
 from ._values.pool import Pool
@@ -75,6 +81,7 @@ from ._version import __version__
 __all__ = [
     "AGENTS",
     "MESSAGE_BYTES",
+    "MESSAGE_VALUES",
     "Adapter",
     "Agent",
     "AgentError",
@@ -84,6 +91,7 @@ __all__ = [
     "Attachment",
     "AuthRequired",
     "Client",
+    "ClientKeywords",
     "Command",
     "Completed",
     "Config",
@@ -157,6 +165,7 @@ __all__ = [
     "UnsupportedOption",
     "UsageUpdated",
     "UserText",
+    "ViewKeywords",
     "WebSocket",
     "__version__",
     "current_call",

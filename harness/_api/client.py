@@ -14,7 +14,7 @@ from .._engine.view import View
 from .._util import checks
 from .._values.events import Notice
 from .._values.info import HarnessInfo, Session, Statistics
-from .._values.keywords import SettingsKeywords
+from .._values.keywords import ClientKeywords, SettingsKeywords, ViewKeywords
 from .._values.settings import Settings
 from .prompt import Prompt
 from .sessions import Sessions
@@ -53,7 +53,7 @@ class Client:
         part = checks.word(scope, "scope")
         return Client(self._engine, self._view, f"{self._scope}{len(part)}:{part}")
 
-    def using(self, **keywords: Unpack[SettingsKeywords]) -> "Client":
+    def using(self, **keywords: Unpack[ViewKeywords]) -> "Client":
         """A view of this client with other settings. It shares the pool, and needs no closing.
 
         Names belong to their workspace. If a name's next turn comes with other settings, its
@@ -63,7 +63,7 @@ class Client:
             ValueError: A setting is not valid, or is `pool` or `state_dir`.
             UnsupportedOperation: The agent is known to lack what a setting needs.
         """
-        for name in keywords.keys() & {"pool", "state_dir"}:
+        for name in keywords.keys() & ClientKeywords.__optional_keys__:
             raise ValueError(f"all views share the client's {name}: give it to open_client")
         view = View(self._view.runtime, checks.evolve(self.settings, keywords, "setting"))
         if keywords.keys() & {"tools", "mcp_auth", "mcp_servers"}:

@@ -33,6 +33,7 @@ from .owner import SessionOwner
 logger = getLogger("harness")
 
 _THREADS = 40
+_limiter = trio.lowlevel.RunVar[trio.CapacityLimiter]("harness.tool_threads")
 
 
 class _Tool(NamedTuple):
@@ -46,8 +47,6 @@ class Toolbox:
     def __init__(self, functions: Iterable[Callable[..., Any]], secrets: Secrets) -> None:
         self._tools = {each.__name__: _Tool(each, _parameters(each)) for each in functions}
         self._secrets = secrets
-        # Not trio's own limiter, so that slow tools cannot starve the application of threads.
-        self._threads = trio.CapacityLimiter(_THREADS)
         self.listing = [
             types.Tool(name=name, description=inspect.getdoc(tool) or "", input_schema=shape.schema)
             for name, (tool, shape) in self._tools.items()
@@ -74,9 +73,7 @@ class Toolbox:
         if _is_async(tool.function):
             value = await call()
         else:
-            value = await trio.to_thread.run_sync(
-                call, abandon_on_cancel=True, limiter=self._threads
-            )
+            value = await trio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=_threads())
         if isinstance(value, types.CallToolResult):
             return value
         if not isinstance(value, str):
@@ -159,6 +156,14 @@ def _parameters(function: Callable[..., Any]) -> Shape:
     except Exception as error:
         raise ValueError(f"the parameters of tool {name!r} have no JSON schema: {error}") from error
     raise ValueError(f"tool {name!r} takes an MCP Context or Resolve: use harness.current_call()")
+
+
+def _threads() -> trio.CapacityLimiter:
+    """Not trio's own limiter, so that slow tools cannot starve the application of threads."""
+    with suppress(LookupError):
+        return _limiter.get()
+    _limiter.set(limiter := trio.CapacityLimiter(_THREADS))
+    return limiter
 
 
 def _is_async(function: Callable[..., Any]) -> bool:

@@ -11,8 +11,8 @@ import trio_websocket  # type: ignore[import-untyped]
 from trio_jsonrpc.transport import TransportClosed  # type: ignore[import-untyped]
 from trio_jsonrpc.transport.ws import WebSocketTransport  # type: ignore[import-untyped]
 
+from .._util.forks import keep_socket_from_forks
 from .._util.groups import open_service_nursery
-from .._util.sockets import keep_socket_from_forks
 from .._values.errors import (
     AgentUnavailable,
     AuthRequired,

@@ -15,10 +15,12 @@ async def open_service_nursery() -> AsyncIterator[trio.Nursery]:
             yield nursery
             nursery.cancel_scope.cancel()
     except BaseExceptionGroup as group:
-        errors = [error for error in group.exceptions if not isinstance(error, trio.Cancelled)]
-        if len(errors) > 1:
+        failures = group.split(trio.Cancelled)[1]
+        if failures and len(failures.exceptions) > 1:
             raise
-        error = (errors or group.exceptions)[0]
+        error = (failures or group).exceptions[0]
+        while not failures and isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
     else:
         return
     # Raising would chain the error to whatever is being handled, in place of its own context.
@@ -27,7 +29,7 @@ async def open_service_nursery() -> AsyncIterator[trio.Nursery]:
         raise error
     finally:
         error.__context__ = context
-        del error, errors, context
+        del error, failures, context
 
 
 @asynccontextmanager

@@ -5,8 +5,8 @@ caller who stops reading keeps it from ever stopping: only closing the socket en
 accepts HTTP/2 even in the clear, where an aborted stream leaves its client hanging.
 """
 
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from typing import Any
 
 import h11
@@ -18,8 +18,8 @@ from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
 
 from .asgi import Receive, Scope, Send
+from .forks import keep_socket_from_forks
 from .groups import open_service_nursery
-from .sockets import keep_socket_from_forks
 
 CONNECTION = "harness.connection"
 """In a request's scope: the cancel scope that cuts its connection."""
@@ -48,8 +48,7 @@ class Server:
 
     async def accept(self, connections: trio.Nursery | None = None) -> None:
         """Cancelling this closes the listeners. Connections are cut with their nursery."""
-        with _bare_cancelled():
-            await trio.serve_listeners(self._serve, self._listeners, handler_nursery=connections)
+        await trio.serve_listeners(self._serve, self._listeners, handler_nursery=connections)
 
     async def drain(self) -> None:
         """Wait for the requests under way."""
@@ -70,7 +69,7 @@ class Server:
         keep_socket_from_forks(stream.socket)
         self._open.add(closed := trio.Event())
         try:
-            with _bare_cancelled(), self._contained():
+            with self._contained():
                 async with trio.open_nursery() as nursery:
                     with closing(stream.socket):  # Unlike its own `with`, this wakes a writer.
                         nursery.start_soon(speak_http)
@@ -78,20 +77,6 @@ class Server:
         finally:
             self._open.remove(closed)
             closed.set()
-
-
-@contextmanager
-def _bare_cancelled() -> Iterator[None]:
-    """`open_service_nursery` would take a group of cancellations for an error."""
-    try:
-        yield
-    except BaseExceptionGroup as group:
-        if group.split(trio.Cancelled)[1]:
-            raise
-        first: BaseException = group
-        while isinstance(first, BaseExceptionGroup):
-            first = first.exceptions[0]
-        raise first from None
 
 
 class _Http1(TCPServer):

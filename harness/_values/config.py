@@ -9,7 +9,7 @@ import attrs
 
 from .._util import checks, toml
 from .._util.toml import from_env, read_toml
-from .keywords import OnUnsupported, PlainKeywords
+from .keywords import OnUnsupported, SettingsKeywords
 from .policy import Policy, Preset, Rule
 from .pool import Pool
 from .provider import Provider
@@ -18,8 +18,9 @@ from .servers import HttpServer, McpServer, StdioServer
 FORMAT_VERSION = 1
 
 _PRESETS = get_args(Preset)
-_SETTINGS = [name for name in PlainKeywords.__annotations__ if name not in ("tools", "observer")]
-TOP_KEYS = ["version", "agent", "command", *_SETTINGS, "permissions", "http"]
+_FUNCTIONS = ("mcp_auth", "tools", "on_question", "observer")  # A file cannot hold these.
+_SETTINGS = [name for name in SettingsKeywords.__annotations__ if name not in _FUNCTIONS]
+TOP_KEYS = ["version", "agent", "command", *_SETTINGS, "http"]
 
 T = TypeVar("T", bound=attrs.AttrsInstance)
 

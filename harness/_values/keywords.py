@@ -15,7 +15,7 @@ OnUnsupported: TypeAlias = Literal["fail", "warn", "ignore"]
 
 
 class PlainKeywords(TypedDict, total=False):
-    """The settings that take no async function, which the blocking client shares."""
+    """A view's settings that take no async function, which the blocking client shares."""
 
     workspace: StrPath
     agent_workspace: str | None
@@ -35,20 +35,29 @@ class PlainKeywords(TypedDict, total=False):
     env: Mapping[str, str]
     executable: StrPath | None
     agent_config: Mapping[str, Any]
+
+
+class ClientKeywords(TypedDict, total=False):
+    """The settings that all of a client's views share."""
+
     pool: Pool
     state_dir: StrPath | None
 
 
-class SettingsKeywords(PlainKeywords, total=False):
-    """`Settings` as the keywords of `open_client`, for type checkers."""
+class ViewKeywords(PlainKeywords, total=False):
+    """The keywords of `Client.using`."""
 
     permissions: Permissions
     mcp_auth: McpAuth | None
     on_question: QuestionCallback | None
 
 
+class SettingsKeywords(ViewKeywords, ClientKeywords, total=False):
+    """`Settings` as the keywords of `open_client`."""
+
+
 class OptionsKeywords(TypedDict, total=False):
-    """`Options` as the keywords of `Prompt.options`, for type checkers."""
+    """`Options` as the keywords of `Prompt.options`."""
 
     timeout: Duration | None
     idle_timeout: Duration | None

@@ -9,6 +9,7 @@ import trio
 
 from .. import (
     Agent,
+    ClientKeywords,
     HarnessInfo,
     HttpServer,
     McpAuth,
@@ -37,12 +38,16 @@ if TYPE_CHECKING:
 _CALLBACKS = ("permissions", "on_question", "mcp_auth")
 
 
-class Keywords(PlainKeywords, total=False):
-    """The keywords of `open_client`, for type checkers."""
+class ViewKeywords(PlainKeywords, total=False):
+    """The keywords of `Client.using`, for type checkers."""
 
     permissions: Permissions | Callable[[PermissionRequest], bool]
     on_question: QuestionCallback | Callable[[Question], Mapping[str, Any] | None] | None
     mcp_auth: "McpAuth | _PlainAuth | None"
+
+
+class Keywords(ViewKeywords, ClientKeywords, total=False):
+    """Those of `open_client`."""
 
 
 class Client:
@@ -76,7 +81,7 @@ class Client:
         """A view of this client with session names of its own. Closing a view does nothing."""
         return Client(self._loop, self._client.scoped(scope))
 
-    def using(self, **keywords: Unpack[Keywords]) -> "Client":
+    def using(self, **keywords: Unpack[ViewKeywords]) -> "Client":
         """A view of this client with other settings, as `harness.Client.using` gives."""
         return Client(self._loop, self._client.using(**_with_async_callbacks(keywords, None)))
 
@@ -130,7 +135,7 @@ def open_client(
     return Client(loop, loop.client)
 
 
-def _with_async_callbacks(keywords: Keywords, settings: Settings | None) -> dict[str, Any]:
+def _with_async_callbacks(keywords: ViewKeywords, settings: Settings | None) -> dict[str, Any]:
     given: dict[str, Any] = dict(keywords)
     for name in _CALLBACKS:
         if value := given.get(name, getattr(settings, name, None)):

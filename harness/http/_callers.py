@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Self, TypeAlias
 
+import trio
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
@@ -30,6 +31,7 @@ def bearer_token(request: Request) -> str | None:
 
 async def host_user(request: Request) -> str | None:
     """The `identity` of the user whom the host app's `AuthenticationMiddleware` found."""
+    await trio.lowlevel.checkpoint()
     if "user" not in request.scope:
         raise RuntimeError("host_user needs Starlette's AuthenticationMiddleware in the host app")
     return request.user.identity if request.user.is_authenticated else None
@@ -66,6 +68,7 @@ class Tokens:
             return cls(table)
 
     async def __call__(self, request: Request) -> str | None:
+        await trio.lowlevel.checkpoint()
         offered = _digest(bearer_token(request) or "")
         names = [name for known, name in self._names.items() if hmac.compare_digest(known, offered)]
         return names[0] if names else None

@@ -39,6 +39,7 @@ class Jwt:
         self._fetching = trio.Lock()
 
     async def __call__(self, request: Request) -> str | None:
+        await trio.lowlevel.checkpoint()
         if not (token := bearer_token(request)):
             return None
         try:

@@ -7,9 +7,21 @@ from typing import Any
 
 import trio
 
-from .. import AGENTS, Agent, Endpoint, HarnessError, Runtime, Secrets, Settings, Tap, runtime_for
+from .. import (
+    AGENTS,
+    MESSAGE_VALUES,
+    Agent,
+    Endpoint,
+    HarnessError,
+    Runtime,
+    Secrets,
+    Settings,
+    Tap,
+    runtime_for,
+)
 from .._util import checks
 from .._util.aliases import StrPath
+from .._util.json_values import has_more_values
 from . import _tape as tape
 from ._masking import Mask, local_paths
 
@@ -119,6 +131,8 @@ def _decoded(entry: tape.Entry) -> tape.Entry:
     if entry.kind == "exit":
         return entry
     text = entry.body.decode(errors="replace")
+    if len(text) > MESSAGE_VALUES and has_more_values(entry.body, MESSAGE_VALUES):
+        return entry._replace(kind="stray", body=text)  # A replay refuses it too.
     match message := tape.parse(text):
         case {"method": method, "params": {**params}} if method in _OPENING:
             # The rest is MCP servers, with their credentials, and the user's instructions.

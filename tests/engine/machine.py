@@ -370,6 +370,8 @@ class Machine:
         with trio.move_on_after(patience), contextlib.suppress(trio.ClosedResourceError):
             try:
                 await method(*arguments)
+                ids = list((await self.client.sessions.names()).values())
+                assert len(set(ids)) == len(ids), "two names for one conversation"
             except harness.SessionLost:  # A fork may be the one to hear of it.
                 if method == self.client.sessions.fork:
                     self.timeline.append(("lost by a fork", self.key(arguments[0]), None, None))

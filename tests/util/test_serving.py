@@ -11,9 +11,9 @@ import trio.testing
 
 import harness
 from harness._util.asgi import HungUp, draining, watching_for_hang_up
+from harness._util.forks import keep_socket_from_forks
 from harness._util.groups import open_service_nursery
 from harness._util.serving import Server
-from harness._util.sockets import keep_socket_from_forks
 from harness.testing import ScriptedAgent, ScriptedModel
 
 from ..host.mcp_peers import routes
