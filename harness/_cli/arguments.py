@@ -94,6 +94,8 @@ def load(args: argparse.Namespace, *, need_agent: bool = True, **defaults: Any) 
         policy = attrs.evolve(Policy.of(settings.permissions), base=preset)
         settings = attrs.evolve(settings, permissions=policy)
     settings = attrs.evolve(settings, sandbox=_sandbox(args, settings.sandbox))
+    if settings.state_dir:  # Kept from the agent even by a command that then has no use for it.
+        own_files.remember(settings.state_dir)
     return attrs.evolve(loaded, agent=agent, settings=settings)
 
 

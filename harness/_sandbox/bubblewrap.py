@@ -11,13 +11,16 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from .._transport import child, keeper
-from . import programs
 from .backends import Backend, reads_only_the_first
 from .reach import Access, Reach, inherited, parents, within
 
 # Not PATH, which may have a folder that an agent can write to.
 _PLACES = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin"
 _EMPTY = os.path.join(os.path.dirname(__file__), "empty")  # Stands in for a hidden file.
+_FOR_THE_KEEPER = (
+    *(keeper.__file__, sys.executable, f"{sys.prefix}/pyvenv.cfg"),
+    *(f"{sys.base_prefix}/lib", f"{sys.base_prefix}/lib64"),
+)
 _IN_DEV = ("/dev/fd", "/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/core", "/dev/ptmx")
 
 
@@ -43,7 +46,7 @@ class Bubblewrap(Backend):
 
     @contextmanager
     def confinement(self, reach: Reach, cwd: str, private: str) -> Iterator[child.Confinement]:
-        for path in (*programs.interpreter(sys.executable), keeper.__file__):
+        for path in _FOR_THE_KEEPER:
             reach.grant(path, Access.READ)
         argv, descriptors = self._argv(reach, cwd, private), []
         with ExitStack() as stack:
@@ -102,8 +105,8 @@ class Bubblewrap(Backend):
 
 def _binding(path: str, access: Access) -> str:
     if access == Access.READ:
-        return "--ro-bind"
-    return "--dev-bind" if within(path, "/dev") else "--bind"
+        return "--ro-bind-try"
+    return "--dev-bind-try" if within(path, "/dev") else "--bind-try"
 
 
 def _pins(reach: Reach, rules: dict[str, Access]) -> dict[str, Access]:

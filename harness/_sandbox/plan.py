@@ -18,7 +18,7 @@ from .._values.sandbox import Partition, Sandbox
 from .._values.servers import StdioServer
 from .._values.settings import Settings
 from . import git, guarded, home, programs
-from .reach import Access, Listed, Reach, within
+from .reach import Access, Listed, Reach, entries, within
 
 _SEARCHED = re.compile(
     r"(PYTHON|NODE_|LD_LIBRARY_|CLASS|GEM_)PATH|VIRTUAL_ENV|SSL_CERT_DIR|JAVA_HOME"
@@ -77,6 +77,7 @@ class Plan:
             is_decoy = self._leads_out(folder) and not self.reach.resolve(folder).endswith("bin")
             if isabs(folder) and isdir(folder) and not is_decoy:
                 self._lend(programs.on_path(os.path.normpath(folder)))
+        self._lend([f"{self._home}/.local/lib"])  # For `pip install --user`.
         for name in (".venv", "venv"):
             self._lend(programs.virtual_environment(join(self._workspace, name)))
         self._lend(git.user_config(self._home, env))
@@ -100,7 +101,7 @@ class Plan:
             for path, most in guarded.limits(self._settings):
                 self._guard(path, most)
         for path in self._stores:
-            if path not in self._named and path != f"{self._workspace}/.git":
+            if path not in self._named and path.removesuffix("/.git") != self._workspace:
                 reach.limit(path, Access.NONE)
         for path in self._ours:
             reach.limit(path, Access.NONE)
@@ -202,18 +203,27 @@ class Plan:
             elif variable not in _NOT_NAMING and isabs(value):
                 named.append(value)
         for path in named:
-            if not exists(path) or self._is_too_wide(path):
-                continue
             real = self.reach.resolve(path)
             if isfile(real) and (real.endswith(programs.SCRIPTS) or os.access(real, os.X_OK)):
                 self._lend(programs.program(os.path.normpath(path), search_path), is_given=True)
-            elif self._leads_out(path):
+            elif self._leads_out(path) or self._is_too_wide(path):
                 continue
             elif not is_known:
-                is_system = any(within(real, top) for top in programs.SYSTEM if top != "/opt")
-                self._named.add(self.reach.grant(path, Access.READ if is_system else Access.WRITE))
+                self._add_data(path)
             elif isfile(path):
                 self._lend([path])
+
+    def _add_data(self, path: str) -> None:
+        real = self.reach.resolve(path)
+        if any(within(real, top) for top in programs.SYSTEM if top != "/opt"):
+            return
+        if exists(real):
+            self._named.add(self.reach.grant(real, Access.WRITE))
+        # A file is made, and a database keeps its journal, in a folder. It must hold nothing else.
+        folder, name = os.path.split(real)
+        is_alone = not isdir(real) and all(each.name.startswith(name) for each in entries(folder))
+        if is_alone and not within(folder, self._workspace):
+            self._lend([folder], Access.WRITE)
 
     def _add_needs(self, needs: Sandbox, env: Mapping[str, str]) -> None:
         self._grant(needs)

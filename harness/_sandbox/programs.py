@@ -57,14 +57,6 @@ def program(path: str, search_path: str | None) -> Iterator[str]:
         yield from _around(realpath(runner))
 
 
-def interpreter(python: str) -> Iterator[str]:
-    """What a Python needs before it looks for packages."""
-    yield python
-    yield join(dirname(dirname(python)), "pyvenv.cfg")
-    yield from _base_python(dirname(dirname(python)))
-    yield from _around(realpath(python))
-
-
 def virtual_environment(prefix: str) -> Iterator[str]:
     """For one that nobody named: only its interpreter, since the agent may have written it."""
     if exists(join(prefix, "pyvenv.cfg")):

@@ -168,9 +168,9 @@ class ChildLink(Link):
             await self._reported.wait()
         self._read_stderr()
         stderr = self._stderr_tail[-_STDERR_TAIL:].strip()
-        if not self._report:
-            return ConnectionLost("the agent closed its standard streams", None, stderr)
         hint = _CONFINED.format(self._confinement.name) if self._confinement.name else ""
+        if not self._report:
+            return ConnectionLost(f"the agent closed its standard streams{hint}", None, stderr)
         if not self._report.lstrip("-").isdigit():
             return AgentUnavailable(f"the agent's program could not be run: {self._report}{hint}")
         status = int(self._report)

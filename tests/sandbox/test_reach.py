@@ -187,6 +187,14 @@ async def test_an_mcp_server_has_its_program_and_the_paths_that_it_names(lab):
     assert found == ["rw", "rw", "r", "r", ""]
 
 
+async def test_a_file_that_an_mcp_server_will_make_opens_only_a_folder_of_its_own(lab):
+    (own := lab.home / "memory").mkdir()
+    servers = [StdioServer("s", ["true", own / "new.db", lab.outside / "new.db"])]
+    script = "echo a > ~/memory/new.db-journal; cat ~/memory/*"
+    assert await lab.access(put(lab.outside / "a"), mcp_servers=servers) == [""]
+    assert await lab.sh(script, mcp_servers=servers) == "a"
+
+
 async def test_an_mcp_server_may_be_kept_beside_our_config(lab):
     program = put(lab.home / ".config/acp-harness/server", "#!/bin/sh\necho serving")
     program.chmod(0o755)
