@@ -33,6 +33,9 @@ __all__ = [
     "require",
 ]
 
+# Codex's own sandbox makes these in the workspace, and leaves them if a command is killed.
+_MOUNT_POINTS = (".agents", ".aws", ".codex", ".git")
+
 
 def backend(settings: Settings) -> Backend | None:
     """The back end that confines an agent under these settings, or None if it runs unconfined."""
@@ -90,15 +93,17 @@ async def confined(
         require(settings, "permissions='run'", "or allow commands by rule under 'edit', ")
     elif settings.sandbox is True or (settings.sandbox and not _by_default(settings)):
         require(settings, "the `sandbox` setting", "")
-    if not (found := backend(settings)):
-        yield command
-        return
-    stack = ExitStack()
-    try:
-        yield await trio.to_thread.run_sync(_confine, command, settings, found, brief, stack)
-    finally:
-        with trio.CancelScope(shield=True):  # Only removes a folder.
-            await trio.to_thread.run_sync(stack.close)
+    mount_points = [settings.workspace / name for name in _MOUNT_POINTS]
+    with _removed_if_unused(mount_points if _is_wanted(settings) and not brief else []):
+        if not (found := backend(settings)):
+            yield command
+            return
+        stack = ExitStack()
+        try:
+            yield await trio.to_thread.run_sync(_confine, command, settings, found, brief, stack)
+        finally:
+            with trio.CancelScope(shield=True):  # Only removes a folder.
+                await trio.to_thread.run_sync(stack.close)
 
 
 @asynccontextmanager
@@ -128,7 +133,9 @@ def _confine(
     user = env.get("HOME") or os.path.expanduser("~")
     if not command.needs:  # It could not make these itself, beside what is out of its reach.
         for folder in home.likely_folders(user, env, command.argv[0]):
-            stack.enter_context(_unless_unused(folder))
+            stack.enter_context(_removed_if_unused([Path(folder), *Path(folder).parents]))
+            with suppress(OSError):
+                os.makedirs(folder, 0o700)
     for path in command.needs.write if command.needs else ():
         if not path.suffix and not os.path.lexists(path):
             path.mkdir(0o700, parents=True, exist_ok=True)
@@ -168,10 +175,9 @@ def _private_caches(
 
 
 @contextmanager
-def _unless_unused(folder: str) -> Iterator[None]:
-    missing = [each for each in (Path(folder), *Path(folder).parents) if not os.path.lexists(each)]
-    with suppress(OSError):
-        os.makedirs(folder, 0o700)
+def _removed_if_unused(folders: list[Path]) -> Iterator[None]:
+    """Remove those that are made during the block, and are empty after it."""
+    missing = [each for each in folders if not os.path.lexists(each)]
     try:
         yield
     finally:
