@@ -78,13 +78,18 @@ def opencode(version):
 
     return dict(
         tools=classes(
-            judged=f"read glob grep write edit patch apply_patch {shell} webfetch websearch",
+            judged=f"read glob grep write edit patch apply_patch {shell} webfetch websearch "
+            "experimental_image_generate",
             harmless="todowrite question skill",
         ),
         real_models=["anthropic/claude-sonnet-4-6", "openai/gpt-5.5"],
         log_in=log_in,
-        shell_login=anthropic_shell,
-        switches=["OPENCODE_DISABLE_DEFAULT_PLUGINS"],
+        # With no model in its config, it would choose one of its own hosting.
+        shell_login=lambda model: (
+            anthropic_shell(model)
+            | {"OPENCODE_CONFIG": str(ROOT / "tests/agents/opencode_model.json")}
+        ),
+        switches=["OPENCODE_DISABLE_DEFAULT_PLUGINS", "OPENCODE_CONFIG"],
         read=lambda path: ToolUse("read", {path_key: str(path)}),
         search=lambda path, word: ToolUse("grep", {"pattern": word, "path": str(path)}),
         write=lambda path, text: ToolUse("write", {path_key: str(path), "content": text}),

@@ -115,3 +115,11 @@ async def test_run_allows_a_line_of_any_shape(rig):
     async with rig.open(permissions="run") as client:
         await rig.use(client, rig.subject.shell("for n in 1 2; do (echo $n) >> a; done"))
     assert (rig.workspace / "a").read_text() == "1\n2\n"
+
+
+@on("opencode-2")
+async def test_an_image_is_generated_only_if_allowed(rig):
+    login = rig.subject.log_in(rig.home, rig.model) | {"env": rig.fenced()}
+    async with rig.open(model="openai/gpt-5.5", permissions="edit", **login) as client:
+        image = ToolUse("experimental_image_generate", {"prompt": "A cat", "path": "cat.png"})
+        assert (await rig.use(client, image)).refused, result(rig)
