@@ -76,6 +76,9 @@ class Tapped(harness.Runtime):
             finally:
                 wire.append(("ended", {}))
 
+    def needs_own_store(self, settings):
+        return False
+
     def tap(self, secrets):
         return self.wires[-1]
 

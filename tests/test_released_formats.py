@@ -57,7 +57,9 @@ def released(tmp_path, monkeypatch):
 
 
 def stored_client(folder, workspace="config/work"):
-    env = {"AGENT": os.environ["AGENT"]}
+    program, _, *files = shlex.split(os.environ["AGENT"])
+    # The sandbox lends what a variable names.
+    env = {"AGENT": os.environ["AGENT"]} | {f"PATH_{n}": p for n, p in enumerate([program, *files])}
     return harness.open_client(
         COMMAND, env=env, workspace=folder / workspace, state_dir=folder / "state"
     )

@@ -2,8 +2,9 @@
 
 import abc
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
+from pathlib import Path
 from typing import Protocol, TypeAlias
 
 import trio
@@ -16,6 +17,7 @@ from .._values.errors import AgentError, HarnessError
 from .._values.policy import PermissionRequest
 from .._values.secrets import Secrets
 from .._values.settings import Settings
+from . import stores
 
 Endpoint: TypeAlias = Command | Transport | trio.abc.Stream
 """A child process to start, a transport of whole messages, or a stream of JSON lines."""
@@ -168,6 +170,33 @@ class Runtime(abc.ABC):
         # Not any "session not found": an MCP server's has the same words.
         about_it = error.code == INVALID_PARAMS or params["sessionId"] in f"{error} {error.data}"
         return error.code == NOT_FOUND or (about_it and bool(_GONE.search(f"{error} {error.data}")))
+
+    def needs_own_store(self, settings: Settings) -> bool:
+        """Whether, under these settings, its tools could reach the conversations that it stores.
+
+        Each principal then gets a process and a store of their own.
+        """
+        return True
+
+    def with_own_store(self, settings: Settings, folder: Path) -> Settings:
+        """The settings under which it keeps its conversations in `folder`, and reaches no others.
+
+        The folder's neighbours are other principals'. By default it becomes the agent's home.
+        """
+        return stores.with_own_home(settings, folder)
+
+    async def move_to_own_store(self, settings: Settings, own: Settings, id: str) -> str | None:
+        """Move a conversation from the shared store to that of `own`, and return its id there.
+
+        With None it cannot be moved, and goes on in the shared store.
+        """
+        return None
+
+    async def birthmark(
+        self, request: Callable[[str, Json], Awaitable[Json]], id: str
+    ) -> str | None:
+        """For an agent that reuses ids: what tells this conversation from another with its id."""
+        return None
 
     def provider(self, settings: Settings) -> str | None:
         """The provider that `connect` fixes, for an agent that has no option for it."""

@@ -32,6 +32,9 @@ class _Remote(Runtime):
             if getattr(settings, name):
                 raise ValueError(f"{name} cannot reach a remote agent: set it where that one runs")
 
+    def needs_own_store(self, settings: Settings) -> bool:
+        return False  # Its disk is not ours to divide.
+
     def adapter(self, settings: Settings, emit: Callable[[Json], None]) -> Adapter | None:
         return None if Policy.of(settings.permissions).allows_everything else _AsksGoose(emit)
 

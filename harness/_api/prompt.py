@@ -7,6 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar, Unpack, overload
 import attrs
 import trio
 
+from .._engine import follow_ups
 from .._engine import turn as engine_turn
 from .._engine.core import Engine
 from .._engine.names import Key
@@ -195,7 +196,7 @@ class Prompt:
         return list(blocks)
 
     def _make_turn(
-        self, blocks: list[Json], review: engine_turn.Review | None, *, collect: bool
+        self, blocks: list[Json], review: follow_ups.Review | None, *, collect: bool
     ) -> tuple[Session, engine_turn.Turn]:
         view, (asked, options, wait_if_busy, _) = self._view, self._plan
         observer = None

@@ -5,14 +5,12 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-import attrs
-
 from .._acp.codec import whole
 from .._util import checks
 from .._util.aliases import Json
 from .._util.shapes import Mismatch, Shape, object_shape
 from .._values.errors import InvalidOutput, LimitExceeded
-from .._values.events import Completed, Failed, StopReason, TokenUsage
+from .._values.events import Completed, Failed, StopReason
 from .._values.limits import MIB, TYPED_ANSWER_CHARACTERS
 from .search import find
 
@@ -20,6 +18,7 @@ _ASK = "End your answer with exactly one JSON object, in a ```json block, that f
 _REPAIR = (
     "Your answer could not be used ({}).\nReply with only one JSON object that fits this schema:"
 )
+_FINAL = (StopReason.REFUSAL, StopReason.PERMISSION_DENIED)
 
 
 class Review:
@@ -38,14 +37,12 @@ class Review:
             raise ValueError(f"output must be a type, not an instance of {type(kind).__name__}")
         self._shape, self._schema = _described(kind)
         self._attempts = 0
-        self._usage: TokenUsage | None = None
         self.request = self._block(f"\n\n{_ASK}")
 
     def __call__(
         self, text: str, completed: Completed, mask: Callable[[str], str]
     ) -> list[Json] | Completed | Failed:
         self._attempts += 1
-        self._usage = _sum(self._usage, completed.usage)
         if len(text) > TYPED_ANSWER_CHARACTERS:
             limit = TYPED_ANSWER_CHARACTERS // MIB
             return Failed(LimitExceeded(f"the text of a typed answer is over {limit} MiB"))
@@ -54,10 +51,10 @@ class Review:
         except Mismatch as mismatch:
             reason = mask(whole(str(mismatch)))
         else:
-            return Completed(completed.reason, self._usage)
+            return completed
         if completed.reason != StopReason.END_TURN:
             reason += f" (the answer stopped with {completed.reason})"
-        if self._attempts <= self._repairs and completed.reason != StopReason.REFUSAL:
+        if self._attempts <= self._repairs and completed.reason not in _FINAL:
             # The reason quotes the model, and an agent may read in the file that "@path" names.
             return [self._block(_REPAIR.format(reason.replace("@", r"\u0040")))]
         message = f"attempt {self._attempts} gave no valid output: {reason}"
@@ -71,11 +68,3 @@ class Review:
 def _described(kind: Any) -> tuple[Shape, str]:
     shape = object_shape(kind)
     return shape, json.dumps(shape.schema, ensure_ascii=False)
-
-
-def _sum(first: TokenUsage | None, second: TokenUsage | None) -> TokenUsage | None:
-    if not (first and second):
-        return first or second
-    pairs = zip(attrs.astuple(first), attrs.astuple(second), strict=True)
-    counts: list[Any] = [None if a is b is None else (a or 0) + (b or 0) for a, b in pairs]
-    return TokenUsage(*counts)

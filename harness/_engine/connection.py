@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
 
+import attrs
 import trio
 
 from .._acp import messages
@@ -13,6 +14,7 @@ from .._acp.codec import encode
 from .._acp.rpc import Reply, Request, Route
 from .._acp.seen_ids import SeenIds
 from .._acp.updates import Audience, Updates
+from .._agents.base import Adapter
 from .._host.owner import SessionOwner
 from .._host.requests import Host
 from .._util.aliases import Json
@@ -20,20 +22,22 @@ from .._util.lines import trimmed
 from .._values.errors import AgentError, HarnessError, UnsupportedOperation
 from .._values.events import Completed, Failed, StopReason
 from .._values.info import Operation
-from .._values.settings import Settings
 from .options import Negotiator
-from .orders import Order
 from .output import Outcome, Output
 from .pool import Seat
 from .services import logger
 from .turn import Turn
+from .view import ProcessKey
 
-_STOP_REASONS = {reason.value: reason for reason in StopReason}
+_STOP_REASONS = {each.value: each for each in StopReason if each != "permission_denied"}
 _CAPABILITY = {"image": "image", "audio": "audio", "resource": "embeddedContext"}
 
 
 class Owner(SessionOwner, Audience, Protocol):
     """What a connection reports to its session, from the reader."""
+
+    @property
+    def was_refused(self) -> bool: ...
 
     def on_request(self, request: Request) -> None: ...
 
@@ -143,12 +147,12 @@ class Connection:
     def must_leave(self) -> bool:
         return not self.process.alive or (self._seat.evicted and self._seat.movable)
 
-    def is_for(self, request: Turn | Order) -> bool:
-        return self._seat.key == request.view.process_key(self._owner.principal, request.selection)
+    def is_for(self, key: ProcessKey) -> bool:
+        return self._seat.key == key and self._seat.key.view.origin == key.view.origin
 
     def suits(self, turn: Turn) -> bool:
         """Whether the turn's settings and options, and a safe mode, are all in force."""
-        view = self._seat.key.view
+        view = self._seat.key.view.origin
         same_view = view is turn.view or view == turn.view
         return same_view and self.options.settled == turn.selection and self.process.alive
 
@@ -200,10 +204,14 @@ class Connection:
 
     # From the reader.
 
-    def host(self, settings: Settings) -> Host:
-        """What answers the agent's requests in one turn, by that turn's own settings."""
-        refine = self._adapter.permission if self._adapter else None
-        return Host(settings, self._owner, refine, self.updates.emit)
+    def host(self, turn: Turn) -> Host:
+        """What answers the agent's requests in one turn, with that turn's own callbacks."""
+        settings, own, adapter = self.process.view.settings, turn.view.settings, self._adapter
+        if (own.permissions, own.on_question) != (settings.permissions, settings.on_question):
+            callbacks: Json = {"permissions": own.permissions, "on_question": own.on_question}
+            settings = attrs.evolve(settings, **callbacks)
+        refine, tell = (adapter.permission, adapter.refused) if adapter else (None, None)
+        return Host(settings, self._owner, refine, self.updates.emit, tell)
 
     def on_request(self, request: Request) -> None:
         self._owner.on_request(request)
@@ -253,4 +261,13 @@ class Connection:
             return self._owner.on_finished(Failed(reply))
         answer = messages.read(reply, messages.Answer)
         reason = _STOP_REASONS.get(answer.stop_reason, answer.stop_reason)
+        if self._owner.was_refused and self._stopped_at_refusal(reply):
+            reason = StopReason.PERMISSION_DENIED
         self._owner.on_finished(Completed(reason, answer.usage))
+
+    def _stopped_at_refusal(self, reply: Json) -> bool:
+        try:
+            return (self._adapter or Adapter(self.updates.emit)).stopped_at_refusal(reply)
+        except Exception:
+            logger.exception("a runtime's adapter failed on an answer")
+            return False

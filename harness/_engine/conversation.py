@@ -4,41 +4,41 @@ import copy
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from secrets import token_hex
 
-from .._acp import messages
 from .._acp.seen_ids import SeenIds
-from .._util.aliases import Json
 from .._values import info
 from .._values.errors import (
     AgentError,
-    AgentUnavailable,
     AuthRequired,
     SessionBusy,
     SessionLost,
-    UnsupportedOperation,
 )
 from .._values.events import Failed
 from .._values.info import Operation
 from .connection import Connection, Owner
-from .names import Key, Names, Record
+from .names import Key, Names, Record, Ref
+from .opening import Opening, system_prompt
 from .orders import Order
-from .output import Output
 from .pool import Seat
 from .process import AgentProcess
+from .turn import Turn
+from .view import ProcessKey, View
 
+_BY_THE_AGENT = "agent:"
 _holders = itertools.count(1)
 
 
 class Conversation:
-    """Only its session's actor changes it. `is_open` tells whether any session has an id."""
+    """Only its session's actor changes it. `is_open` tells whether any session has another."""
 
-    id: str | None = None
+    ref: Ref | None = None
     has_context = False  # Whether it has had a finished turn.
     _info: info.Session | None = None  # As of the last time that it was attached.
     _saved: Record | None = None  # As the store has it, once the name is claimed.
 
     def __init__(
-        self, key: Key, names: Names, ids: SeenIds, is_open: Callable[[str], bool]
+        self, key: Key, names: Names, ids: SeenIds, is_open: Callable[[Ref], bool]
     ) -> None:
         self.key = key
         self._names = names
@@ -58,13 +58,13 @@ class Conversation:
                 title or (self._info.title if self._info else None),
                 *((usage.context_used, usage.context_size) if usage else ()),
             )
-        return self._info if self.id else None
+        return self._info if self.ref else None
 
     def note_finished_turn(self) -> None:
         self.has_context = True
 
     def start_afresh(self) -> None:
-        self.id, self.has_context, self._info = None, False, None
+        self.ref, self.has_context, self._info = None, False, None
         self._originals.clear()
 
     # Its name.
@@ -74,38 +74,40 @@ class Conversation:
         if self.key.name and not self._saved:
             if not (saved := await self._names.claim(self.key, self._holder)):
                 return False
-            self._saved, self.id, self.has_context = saved, saved.id, saved.has_context
+            self._saved, self.ref, self.has_context = saved, saved.ref, saved.has_context
             self._originals.update(saved.originals)
         return True
 
     @property
     def is_saved(self) -> bool:
         saved = self._saved
-        return not saved or (saved.id == self.id and saved.originals == self._originals)
+        return not saved or (saved.ref == self.ref and saved.originals == self._originals)
 
     async def save(self, *, adopted: bool = False) -> None:
         """Comes before a prompt. A kill may follow, so the turn is taken to have finished."""
         if not self.is_saved:
-            record = Record(self.id, True, dict(self._originals))
+            record = Record(self.ref, True, dict(self._originals))
             await self._names.save(self.key, self._holder, record, exclusive=adopted)
             self._saved = record
 
     def release(self, idle_for: float) -> None:
         if self._saved:  # A conversation that never had a prompt is not worth a name.
-            id = self.id if self.id == self._saved.id else None
-            record = Record(id, self.has_context, self._originals)
+            ref = self.ref if self.ref == self._saved.ref else None
+            record = Record(ref, self.has_context, self._originals)
             self._names.release(self.key, self._holder, record, idle_for)
 
     @contextmanager
-    def adopting(self, id: str) -> Iterator[None]:
+    def adopting(self, ref: Ref) -> Iterator[None]:
         """Put a stored conversation under this name, unless the block fails."""
-        if self.id not in (None, id) and self.has_context:
+        if self.ref not in (None, ref) and self.has_context:
             raise SessionBusy(
                 f"session {self.key.name!r} holds another conversation: close it first"
             )
-        if self.id != id and self._is_open(id):
-            raise SessionBusy(f"conversation {id!r} is open under another name: close that first")
-        had_context, self.id, self.has_context = self.has_context, id, True
+        if self.ref != ref and self._is_open(ref):
+            raise SessionBusy(
+                f"conversation {ref.id!r} is open under another name: close that first"
+            )
+        had_context, self.ref, self.has_context = self.has_context, ref, True
         try:
             yield
         except BaseException:
@@ -113,22 +115,72 @@ class Conversation:
                 self.start_afresh()
             raise
 
+    # Its store.
+
+    def process_key(self, request: Turn | Order) -> ProcessKey:
+        view = request.view
+        if store := self._store_under(view):
+            view = view.with_own_store(self._names.folder_of(store))
+        return view.process_key(self.key.principal, request.selection)
+
+    async def move_if_need_be(self, view: View) -> None:
+        """Leave the shared store, if under these settings its principal could read the rest."""
+        principal, runtime, ref = self.key.principal, view.runtime, self.ref
+        if not (principal and ref and not ref.store and runtime.needs_own_store(view.settings)):
+            return
+        if not self.has_context:
+            return self.start_afresh()
+        if not await self._is_still_recorded(ref):
+            return  # Attaching tells of the loss.
+        own = view.with_own_store(self._names.folder_of(principal))
+        if id := await runtime.move_to_own_store(view.settings, own.settings, ref.id):
+            self.ref = Ref(id, principal, ref.birth)
+            await self._names.own(self.ref, self.key.scope, principal)
+            await self.save()
+            await self._names.disown(ref, token_hex(8))
+
+    def _store_under(self, view: View) -> str:
+        if self.ref:
+            return self.ref.store
+        return self.key.principal or "" if view.runtime.needs_own_store(view.settings) else ""
+
+    async def _note_birth(self, id: str, store: str, process: AgentProcess) -> Ref:
+        """Record a new conversation as this session's owner's, in place of any that had its id."""
+        _, scope, principal, name = self.key
+        if not (scope or principal or name):
+            await self._names.disown(ref := Ref(id, store), token_hex(8))
+        else:
+            ref = Ref(id, store, await birthmark(process, id) or token_hex(8))
+            await self._names.own(ref, scope, principal)
+        return ref
+
+    async def _is_still_recorded(self, ref: Ref) -> bool:
+        recorded = await self._names.owners(id=ref.id, store=ref.store)
+        return all(each.ref == ref for each in recorded)
+
+    async def _check_birth(self, ref: Ref, process: AgentProcess) -> None:
+        same = await has_its_birthmark(process, ref)
+        if not (await self._is_still_recorded(ref) if same is None else same):
+            raise SessionLost(f"conversation {ref.id!r} is lost: the agent has reused its id")
+
     # Its place on a process.
 
     async def attach(self, seat: Seat, owner: Owner, order: Order | None) -> Connection:
         """Open it on the seat's process, as an order says or in the best way there is."""
         process, view = seat.process, seat.process.view
+        store = self._store_under(view.origin)
         try:
             await process.started()
             if order and order.operation:
                 process.require(order.operation)
             view.runtime.before_open(view.settings, process.version)
-            standing = {"cwd": view.cwd, **_system_prompt(process)}
+            standing = {"cwd": view.cwd, **system_prompt(process)}
             standing["mcpServers"] = await process.mcp.acquire(owner, process.offered)
-            opening = _Opening(seat, owner, standing, self._originals, self._seen_ids)
-            if order and order.operation and self.id:
-                connection = await opening.reopen(order.operation, self.id, order.history)
-            elif self.id and (reattached := await self._reattach(opening, self.id)):
+            opening = Opening(seat, owner, standing, self._originals, self._seen_ids)
+            if order and order.operation and self.ref:
+                await self._check_birth(self.ref, process)
+                connection = await opening.reopen(order.operation, self.ref.id, order.history)
+            elif self.ref and (reattached := await self._reattach(opening, self.ref)):
                 connection = reattached
             else:
                 self.start_afresh()
@@ -136,8 +188,10 @@ class Conversation:
         except BaseException:
             seat.leave(still_open=False)
             raise
-        self.id = connection.id
         try:
+            self.ref = self.ref or await self._note_birth(connection.id, store, process)
+            if order:
+                await self._names.own(self.ref, self.key.scope, self.key.principal)
             await connection.set_up(opening.params)
             if order and isinstance(order.history.outcome, Failed) and not order.outcome:
                 raise order.history.outcome.cause
@@ -148,13 +202,23 @@ class Conversation:
             raise
         return connection
 
-    async def _reattach(self, opening: "_Opening", id: str) -> Connection | None:
+    async def fork(self, connection: Connection) -> Ref:
+        assert self.ref
+        return await self._note_birth(await connection.fork(), self.ref.store, connection.process)
+
+    async def _reattach(self, opening: Opening, ref: Ref) -> Connection | None:
         """None if that is not possible, and there is nothing to lose."""
         process, runtime = opening.process, opening.process.view.runtime
+        try:
+            await self._check_birth(ref, process)
+        except SessionLost:
+            if self.has_context:
+                raise
+            return None
         refusal = None
         for operation in filter(process.offered.offers, (Operation.RESUME, Operation.LOAD)):
             try:
-                return await opening.reopen(operation, id, None)
+                return await opening.reopen(operation, ref.id, None)
             except AgentError as error:
                 if isinstance(error, AuthRequired) or runtime.is_transient(error):
                     raise
@@ -174,61 +238,12 @@ class Conversation:
         raise kept
 
 
-class _Opening:
-    """The calls that open a session. Each leaves its parameters and its connection here."""
-
-    params: Json
-    connection: Connection
-
-    def __init__(
-        self, seat: Seat, owner: Owner, standing: Json, originals: dict[str, str], ids: SeenIds
-    ) -> None:
-        self.process = seat.process
-        self._standing = standing
-        self._connect: Callable[[str], Connection] = lambda id: Connection(
-            seat, id, owner, standing, originals, ids
-        )
-
-    async def create(self) -> Connection:
-        def on_result(result: Json) -> None:
-            if not (id := messages.read(result, messages.SessionState).session_id):
-                raise AgentUnavailable("the agent answered session/new without a session id")
-            self.connection = self._connect(id)
-            with self._hanging_up_on_failure():
-                self.connection.opened(result)
-
-        with self.process.router.creating():
-            return await self._call("session/new", {}, on_result)
-
-    async def reopen(self, operation: Operation, id: str, history: Output | None) -> Connection:
-        self.connection = self._connect(id)
-        self.connection.updates.begin(history if operation is Operation.LOAD else None)
-        with self._hanging_up_on_failure():
-            return await self._call(operation, {"sessionId": id}, self.connection.opened)
-
-    async def _call(self, method: str, more: Json, on_result: Callable[[Json], None]) -> Connection:
-        view = self.process.view
-        self.params = view.runtime.session_params(view.settings, self._standing | more)
-        try:
-            await self.process.ask(method, self.params, on_result)
-        except AgentError as error:
-            raise view.runtime.explain(error) from None
-        return self.connection
-
-    @contextmanager
-    def _hanging_up_on_failure(self) -> Iterator[None]:
-        try:
-            yield
-        except BaseException:
-            self.connection.hang_up()
-            raise
+async def birthmark(process: AgentProcess, id: str) -> str | None:
+    mark = await process.view.runtime.birthmark(process.request, id)
+    return mark and _BY_THE_AGENT + mark
 
 
-def _system_prompt(process: AgentProcess) -> Json:
-    runtime, text = process.view.runtime, process.view.settings.system_prompt
-    if not text or runtime.delivers_system_prompt:
-        return {}
-    if not process.offered.offers("systemPrompt"):
-        message = f"{runtime.id} takes no system_prompt: its session/new has no such field"
-        raise UnsupportedOperation(message, "session/new")
-    return {"systemPrompt": {"mode": "append", "content": [{"type": "text", "text": text}]}}
+async def has_its_birthmark(process: AgentProcess, ref: Ref) -> bool | None:
+    """None if the agent cannot tell."""
+    mark = await birthmark(process, ref.id) if ref.birth.startswith(_BY_THE_AGENT) else None
+    return None if mark is None else mark == ref.birth

@@ -11,7 +11,7 @@ from .._util.groups import open_shielded_nursery
 from .._values.errors import AtCapacity
 from .._values.info import Operation, Statistics
 from .conversation import Conversation
-from .names import Key, Names, Row
+from .names import Key, Names, Ref, Row
 from .pool import ProcessPool
 from .process import AgentProcess
 from .services import Services
@@ -28,7 +28,7 @@ class Engine:
         self.pool = ProcessPool(self.services, view.settings.pool, view)
         self.named: dict[Key, Session] = {}
         self.closed = False
-        self._names = names
+        self.names = names
         self._runtime = view.runtime
         self._limits = view.settings.pool
         self._sessions: set[Session] = set()  # Throwaway and closing ones too.
@@ -45,7 +45,7 @@ class Engine:
         limits = self._limits
         idle_limit = min(limits.session_ttl, limits.forget_after or limits.session_ttl)
         ids = SeenIds(of_messages=self._runtime.message_ids_are_unique)
-        conversation = Conversation(key, self._names, ids, self._is_open)
+        conversation = Conversation(key, self.names, ids, self.is_open)
         session = Session(conversation, self.pool, idle_limit if key.name else 0)
         if key.name:
             self.named[key] = session
@@ -56,8 +56,8 @@ class Engine:
     async def close_session(self, key: Key, grace: float) -> None:
         if session := self.named.pop(key, None):
             session.close("the session was closed")
-        self._names.forget(key)
-        await self._names.run(lambda: None)  # To tell the caller if that could not be written.
+        self.names.forget(key)
+        await self.names.run(lambda: None)  # To tell the caller if that could not be written.
         if session:
             with trio.move_on_after(grace + _CLOSE_MARGIN_SECONDS):
                 await session.closed.wait()
@@ -65,19 +65,21 @@ class Engine:
     async def known(self, **equal: str) -> list[Row]:
         """The names with these values in the store, and all that are open here."""
         self.check_open()
-        rows = {row.key: row for row in await self._names.rows(**equal)}
+        rows = {row.key: row for row in await self.names.rows(**equal)}
         for key, session in self.named.items():
-            if id := session.conversation.id:
-                rows[key] = Row(key, id, open_elsewhere=False)
+            if ref := session.conversation.ref:
+                rows[key] = Row(key, ref, open_elsewhere=False)
         return list(rows.values())
 
     @asynccontextmanager
     async def visit(
-        self, view: View, needs: Operation | None = None
+        self, view: View, needs: Operation | None = None, store: str = ""
     ) -> AsyncIterator[AgentProcess]:
         """A started process, for a call that belongs to no session."""
         await trio.lowlevel.checkpoint()
         self.check_open()
+        if store:
+            view = view.with_own_store(self.names.folder_of(store))
         seat = None
         with trio.move_on_after(view.settings.timeout):
             seat = await self.pool.seat(ProcessKey(view), None)
@@ -107,8 +109,8 @@ class Engine:
             session.close("the client was closed")
         self.pool.close()
 
-    def _is_open(self, conversation_id: str) -> bool:
-        return any(session.conversation.id == conversation_id for session in self._sessions)
+    def is_open(self, ref: Ref) -> bool:
+        return any(session.conversation.ref == ref for session in self._sessions)
 
     def _on_closed(self, session: Session) -> None:
         self._sessions.remove(session)

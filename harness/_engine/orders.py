@@ -7,6 +7,7 @@ import trio
 from .._values import info
 from .._values.errors import TurnTimeout
 from .._values.info import Operation
+from .names import Ref
 from .output import Outcome, Output
 from .view import NO_SELECTION, View
 
@@ -19,9 +20,9 @@ class Order:
     begun = False
     outcome: Outcome | None = None
     session: info.Session | None = None
-    forked_id: str | None = None
+    forked: Ref | None = None
 
-    def __init__(self, view: View, operation: Operation | None, adopts: str | None) -> None:
+    def __init__(self, view: View, operation: Operation | None, adopts: Ref | None) -> None:
         self.view = view
         self.operation = operation
         self.adopts = adopts
@@ -37,8 +38,8 @@ class Order:
     def begin(self) -> None:
         self.begun = True
 
-    def report(self, session: info.Session | None, forked_id: str | None) -> None:
-        self.session, self.forked_id = session, forked_id
+    def report(self, session: info.Session | None, forked: Ref | None) -> None:
+        self.session, self.forked = session, forked
 
     def finish(self, outcome: Outcome) -> None:
         self.outcome = outcome

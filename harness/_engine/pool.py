@@ -116,7 +116,7 @@ class ProcessPool:
 
     def can_start(self, view: View) -> bool:
         """False while the agent fails to start under a view's settings."""
-        running = any(process.info and process.view == view for process in self.processes)
+        running = any(process.info and process.view.origin == view for process in self.processes)
         return running or view not in self._failures
 
     def warm_up(self) -> None:
@@ -279,7 +279,7 @@ class ProcessPool:
         return place
 
     async def _run(self, place: _Place, room: trio.Event | None) -> None:
-        _, retry_at = self._failures.get(place.key.view, (0, -math.inf))
+        _, retry_at = self._failures.get(place.key.view.origin, (0, -math.inf))
         await place.process.run(place.key, retry_at, room)
         del self._places[place.process]
         place.gone.set()
@@ -288,13 +288,13 @@ class ProcessPool:
     def _on_change(self, process: AgentProcess) -> None:
         if process.error:
             if not process.info and not isinstance(process.error, ConnectionLost):
-                count, _ = self._failures.pop(process.view, (0, 0))
+                count, _ = self._failures.pop(process.view.origin, (0, 0))
                 backoff = min(0.1 * 2 ** min(count, 10), _LONGEST_BACKOFF)
-                self._failures[process.view] = (count + 1, trio.current_time() + backoff)
+                self._failures[process.view.origin] = (count + 1, trio.current_time() + backoff)
                 if len(self._failures) > _FAILURES_KEPT:
                     del self._failures[next(iter(self._failures))]
             self.rebalance()
         elif process.retired:
             self._review(self._places[process])
         else:
-            self._failures.pop(process.view, None)
+            self._failures.pop(process.view.origin, None)

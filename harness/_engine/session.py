@@ -192,9 +192,13 @@ class Session:
         if not (self.output and turn and connection and self._nursery):
             return None
         if not self._serving:
-            host, ids = connection.host(turn.view.settings), connection.updates.ids
+            host, ids = connection.host(turn), connection.updates.ids
             self._serving = Serving(host, turn.output, ids, self._nursery, turn.context)
         return self._serving
+
+    @property
+    def was_refused(self) -> bool:
+        return self._turn is not None and self._turn.was_refused
 
     def on_request(self, request: Request) -> None:
         try:
@@ -336,7 +340,8 @@ class Session:
         order.begin()
         try:
             connection = await self._prepare(order)
-            forked = await connection.fork() if order.forks and not order.outcome else None
+            forks = order.forks and order.outcome is None
+            forked = await self.conversation.fork(connection) if forks else None
         finally:
             del self.queue[order]
         order.report(self.describe(), forked)
@@ -356,7 +361,7 @@ class Session:
                 await self._detach()
                 await conversation.save(adopted=True)
                 connection = await self._attach(request)
-        elif self._connection and self._connection.is_for(request):
+        elif self._connection and self._connection.is_for(conversation.process_key(request)):
             connection = self._connection
         else:
             if self._connection:
@@ -368,7 +373,8 @@ class Session:
 
     async def _attach(self, request: Turn | Order) -> Connection:
         full = AtCapacity("the pool has no room for another session: see `Pool`")
-        key = request.view.process_key(self.principal, request.selection)
+        await self.conversation.move_if_need_be(request.view)
+        key = self.conversation.process_key(request)
         pauses = iter(_TRANSIENT_PAUSES)
         while not self._connection:
             with self._waiting_for(request, full, request.patience):
@@ -435,4 +441,4 @@ class Session:
 
     @property
     def _expires_at(self) -> float:
-        return self._last_busy + self._idle_limit if self.conversation.id else -math.inf
+        return self._last_busy + self._idle_limit if self.conversation.ref else -math.inf

@@ -5,6 +5,7 @@ holder was killed is free at once.
 """
 
 import fcntl
+import functools
 import os
 import secrets
 import sqlite3
@@ -20,7 +21,8 @@ from .._util.forks import kept_from_forks
 from .._util.groups import open_service_nursery
 from .._values.errors import HarnessError
 from .._values.pool import Pool
-from .names import MIGRATIONS, Names
+from .names import Names
+from .schema import MIGRATIONS
 from .services import logger
 
 T = TypeVar("T")
@@ -41,6 +43,11 @@ class StateDir(Names):
         self._turnstile = trio.CapacityLimiter(1)
         self._owed: list[Callable[[], object]] = []
         self._owing = trio.Event()
+
+    @functools.cached_property
+    def stores(self) -> Path:
+        (folder := self.path.with_name("principals")).mkdir(mode=0o700, exist_ok=True)
+        return folder
 
     def now(self) -> float:
         return time.time()

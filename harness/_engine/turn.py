@@ -3,22 +3,19 @@
 import contextvars
 import math
 from collections.abc import Callable
-from typing import TypeAlias
 
 import trio
 
 from .._util.aliases import Json
 from .._values.errors import TurnTimeout
-from .._values.events import Completed
+from .._values.events import Completed, StopReason
 from .._values.observer import TurnObserver
 from .._values.settings import Options
+from .follow_ups import FollowUps, Review
 from .options import Negotiator
 from .output import Outcome, Output
 from .view import Selection, View
 from .watch import Watch
-
-Review: TypeAlias = Callable[[str, Completed, Callable[[str], str]], list[Json] | Outcome]
-"""Judges the collected text, given a mask for secrets. Returns the outcome, or a further prompt."""
 
 
 class Turn:
@@ -46,7 +43,7 @@ class Turn:
         watched = observer or idle_timeout
         self.watch = Watch(self.scope, self.context, observer, idle_timeout) if watched else None
         self.output = Output(self.watch, collect=collect)
-        self._review = review
+        self._follow_ups = FollowUps(self.output, review) if review else None
 
     @property
     def outcome(self) -> Outcome | None:
@@ -59,17 +56,22 @@ class Turn:
 
     def prompted(self, conversation_id: str, options: Negotiator) -> None:
         self.patience = math.inf
-        if self.output.text:
-            self.output.text.clear()
+        if self._follow_ups:
+            self._follow_ups.prompted()
         if self.watch:
             self.watch.prompted(conversation_id, options.configuration)
 
+    @property
+    def was_refused(self) -> bool:
+        """Whether the latest prompt has had a request refused."""
+        return len(self.output.refused) > (self._follow_ups.told if self._follow_ups else 0)
+
     def review(self, completed: Completed, mask: Callable[[str], str]) -> Outcome | None:
         """The outcome of a prompt that the agent has finished. None if another is to follow."""
-        if not self._review:
+        if not self._follow_ups and completed.reason is not StopReason.PERMISSION_DENIED:
             return completed
-        assert self.output.text is not None
-        verdict = self.context.copy().run(self._review, self.output.text.decode(), completed, mask)
+        self._follow_ups = self._follow_ups or FollowUps(self.output, None)
+        verdict = self.context.copy().run(self._follow_ups.after, completed, mask)
         if not isinstance(verdict, list):
             return verdict
         self.blocks = verdict

@@ -1,6 +1,7 @@
 """The settings of a client or of one of its views, and which of them fix a process."""
 
 import functools
+from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 import attrs
@@ -22,12 +23,16 @@ _FIXED = [name for name in attrs.fields_dict(Settings) if name not in _OF_THE_TU
 
 
 class View:
-    """Views are equal if one process can serve both. The engine keeps no list of them."""
+    """Views are equal if one process can serve both. The engine keeps no list of them.
 
-    def __init__(self, runtime: Runtime, settings: Settings) -> None:
+    One that is made for a principal's own store has the user's view as its `origin`.
+    """
+
+    def __init__(self, runtime: Runtime, settings: Settings, origin: "View | None" = None) -> None:
         runtime.check(settings)
         self.runtime = runtime
         self.settings = settings
+        self._origin = origin
         self.workspace = str(settings.workspace)
         self.cwd = settings.agent_workspace or self.workspace
         policy = Policy.of(settings.permissions)
@@ -41,6 +46,13 @@ class View:
 
     def __hash__(self) -> int:
         return hash((self.workspace, self.settings.model))
+
+    @property
+    def origin(self) -> "View":
+        return self._origin or self
+
+    def with_own_store(self, folder: Path) -> "View":
+        return View(self.runtime, self.runtime.with_own_store(self.settings, folder), self)
 
     @functools.cached_property
     def secrets(self) -> Secrets:
@@ -68,7 +80,8 @@ class View:
         servers_leak = per_session is False or (
             per_session is None and (settings.mcp_auth or settings.tools)
         )
-        return ProcessKey(self, model if relaunch else None, (principal,) if servers_leak else ())
+        alone = servers_leak or self._origin or runtime.needs_own_store(settings)
+        return ProcessKey(self, model if relaunch else None, (principal,) if alone else ())
 
 
 class ProcessKey(NamedTuple):

@@ -1,6 +1,7 @@
 """Where this library keeps its own files, so that agents can be kept from them."""
 
 import os
+import tempfile
 from pathlib import Path
 
 # For the whole program: one client's config is no business of another client's agent.
@@ -28,3 +29,16 @@ def _user_folder(variable: str, default: str) -> Path:
     # The XDG specification has a relative path ignored. Here it would lead into the workspace.
     base = Path(os.environ.get(variable, ""))
     return (base if base.is_absolute() else Path.home() / default) / "acp-harness"
+
+
+def temporary_stores() -> Path:
+    """Holds the principals' stores of every client that has no `state_dir`."""
+    return Path(tempfile.gettempdir(), f"acp-harness-stores-{os.getuid()}")
+
+
+def make_temporary_stores() -> Path:
+    """A new folder there, for one client."""
+    (parent := temporary_stores()).mkdir(mode=0o700, exist_ok=True)
+    if (status := parent.lstat()).st_uid != os.getuid() or status.st_mode & 0o077:
+        raise PermissionError(f"{parent} is not this user's alone: remove it, or set state_dir")
+    return Path(tempfile.mkdtemp(dir=parent))

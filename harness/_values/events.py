@@ -9,13 +9,17 @@ from .errors import HarnessError
 
 
 class StopReason(enum.StrEnum):
-    """Why the agent ended a turn. Members compare equal to ACP's strings."""
+    """Why the agent ended a turn. Members compare equal to ACP's strings.
+
+    `PERMISSION_DENIED` is ours: the agent stopped at each refusal, though it was asked to go on.
+    """
 
     END_TURN = "end_turn"
     MAX_TOKENS = "max_tokens"
     MAX_TURN_REQUESTS = "max_turn_requests"
     REFUSAL = "refusal"
     CANCELLED = "cancelled"
+    PERMISSION_DENIED = "permission_denied"
 
 
 @attrs.frozen
@@ -206,3 +210,11 @@ Event: TypeAlias = (
     | Completed
     | Failed
 )
+
+
+def total_usage(first: TokenUsage | None, second: TokenUsage | None) -> TokenUsage | None:
+    if not (first and second):
+        return first or second
+    pairs = zip(attrs.astuple(first), attrs.astuple(second), strict=True)
+    counts: list[Any] = [None if a is b is None else (a or 0) + (b or 0) for a, b in pairs]
+    return TokenUsage(*counts)

@@ -33,6 +33,10 @@ class Sessions:
         """The workspace's stored conversations."""
         return self._loop.run(lambda: self._sessions.list(principal=principal))
 
+    def hand_over(self, id: str, *, to: str) -> None:
+        """Give a stored conversation that has no owner to a principal."""
+        self._loop.run(lambda: self._sessions.hand_over(id, to=to))
+
     def load(
         self, name: str, id: str, *, principal: str | None = None
     ) -> builtins.list[Event | UserText]:

@@ -116,6 +116,9 @@ class ScriptedAgent(Runtime):
         paths = Path(__file__).with_name("_child.py"), script, conversations
         return [sys.executable, "-P", *map(str, paths)]
 
+    def needs_own_store(self, settings: Settings) -> bool:
+        return False  # In memory it has no tools.
+
     @asynccontextmanager
     async def connect(self, settings: Settings) -> AsyncIterator[trio.abc.Stream]:
         to_agent, stdin = trio.testing.memory_stream_one_way_pair()

@@ -84,6 +84,9 @@ class _Replay(Wrapper):
     def before_open(self, settings: Settings, version: str) -> None:
         """What is on this machine's disk is no concern of a replay."""
 
+    def needs_own_store(self, settings: Settings) -> bool:
+        return False  # A replay has no tools.
+
     @asynccontextmanager
     async def connect(self, settings: Settings) -> AsyncIterator[trio.abc.Stream]:
         paths = local_paths(settings)

@@ -18,6 +18,7 @@ CALLS = {
     "Sessions.close": lambda client, id: client.sessions.close("unknown"),
     "Sessions.delete": lambda client, id: client.sessions.delete(id),
     "Sessions.fork": lambda client, id: client.sessions.fork("a", "b"),
+    "Sessions.hand_over": lambda client, id: client.sessions.hand_over("other", to="ann"),
     "Sessions.list": lambda client, id: client.sessions.list(),
     "Sessions.load": lambda client, id: client.sessions.load("a", id),
     "Sessions.names": lambda client, id: client.sessions.names(),

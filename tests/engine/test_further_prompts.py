@@ -6,9 +6,9 @@ import trio
 
 import harness
 from harness import open_client
-from harness.testing import Exit, Say, ScriptedAgent, Sleep, Stop, Update
+from harness.testing import Ask, Exit, Say, ScriptedAgent, Sleep, Stop, Update
 
-from ..helpers import methods
+from ..helpers import events_of, methods
 
 
 @attrs.define
@@ -96,3 +96,43 @@ async def test_an_answer_that_comes_before_its_text_does_not_end_the_turn(
         else:
             assert (await client.prompt("go").call()).content == "late"
         assert trio.current_time() == ends_at
+
+
+def giving_up(tokens):
+    return Ask("rm", refused=[Stop("cancelled", {"totalTokens": tokens})])
+
+
+async def test_an_agent_that_stops_at_a_refusal_is_told_why_and_goes_on(autojump_clock):
+    async def refuse(request):
+        return harness.Deny("ask @/etc/passwd first")
+
+    agent = ScriptedAgent(Say("Done."), Stop(usage={"totalTokens": 2}))
+    agent.on("Clean", Say("I will. "), giving_up(1))
+    async with open_client(agent, permissions=refuse) as client:
+        response = await client.prompt("Clean").call()
+    assert (response.content, len(response.refused)) == ("I will. Done.", 1)
+    assert response.completion == harness.Completed("end_turn", harness.TokenUsage(total_tokens=3))
+    assert "- ask (at)/etc/passwd first" in agent.params("session/prompt")[1]["prompt"][0]["text"]
+
+
+async def test_one_that_keeps_stopping_ends_with_a_reason_of_its_own(autojump_clock):
+    agent = ScriptedAgent(giving_up(1))
+    async with open_client(agent) as client:
+        [*_, end] = await events_of(client.prompt("go"))
+        assert end == harness.Completed("permission_denied", harness.TokenUsage(total_tokens=4))
+        with pytest.raises(harness.InvalidOutput, match="permission_denied"):
+            await client.prompt("go").call(output=Count)
+    assert len(agent.params("session/prompt")) == 8
+
+
+async def test_only_a_refusal_in_that_very_prompt_brings_on_another(autojump_clock):
+    agent = ScriptedAgent(Stop("cancelled")).on("Clean", giving_up(1))
+    async with open_client(agent) as client:
+        assert (await client.prompt("Clean").call()).completion.reason == "cancelled"
+    assert len(agent.params("session/prompt")) == 2
+
+
+async def test_a_typed_turn_goes_on_too_and_spends_no_repair(autojump_clock):
+    agent = ScriptedAgent(Say('{"n": 1}')).on("Clean", giving_up(1))
+    async with open_client(agent) as client:
+        assert (await client.prompt("Clean").call(output=Count, repairs=0)).output == Count(1)
