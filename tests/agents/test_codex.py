@@ -79,6 +79,19 @@ async def test_a_refusal_does_not_end_the_turn(rig):
     assert len(response.refused) == len(tools)
 
 
+async def test_the_model_is_told_why(rig):
+    async def decide(request):
+        return harness.Deny(f"No {request.kind} on a Friday.")
+
+    tools = [shell("touch a"), rig.subject.write(rig.workspace / "a", "x")]
+    async with rig.open(permissions=decide) as client:
+        events = await rig.events(client, *(Reply(tool=tool) for tool in tools), Reply("Done."))
+        assert "No execute on a Friday" in rig.model.requests[1].text
+        assert "No edit on a Friday" in rig.model.requests[2].text
+        assert [each.text for each in events if isinstance(each, harness.Text)] == ["Done."]
+    assert len(rig.model.requests) == 3
+
+
 @pytest.mark.parametrize("backend", ["bubblewrap", "none"], indirect=True)
 async def test_its_own_sandbox_keeps_programs_from_its_folder(rig, backend):  # noqa: F811
     put(rig.home / ".codex/auth.json", {"OPENAI_API_KEY": "own-key"})
