@@ -20,6 +20,7 @@ from .codex_home import UserFolder
 NO_PROFILE: Json = {"default_permissions": ":danger-full-access"}
 
 _PROFILE = "acp-harness"
+_KEPT_BY_CODEX = (".git", ".codex", ".agents", ".aws")
 _UNASKED = (
     *("apps", "plugins", "goals", "image_generation", "memories", "skill_mcp_dependency_install"),
     "hooks",  # One can answer a request in our place.
@@ -56,6 +57,11 @@ def config(settings: Settings, adapter: Command, user: UserFolder, scratch: Path
         paths |= {":minimal": "read", str(scratch): "write"}
         places = {"TMPDIR": str(scratch), "XDG_CACHE_HOME": str(scratch / ".cache")}
         limits["shell_environment_policy"] = {"set": places}
+    # In a folder that it may change, it would mount over these even if they are missing. Then
+    # two commands at once can fail, as one removes the other's mount points.
+    folders = [path for path, access in paths.items() if access == "write" and os.path.isdir(path)]
+    kept = (f"{folder}/{name}" for folder in folders for name in _KEPT_BY_CODEX)
+    paths |= {path: "write" for path in kept if not os.path.lexists(path)}
     paths |= {str(user.path): "read"} | dict.fromkeys(user.private_patterns(), "none")
     profile = {"filesystem": paths, "network": {"enabled": policy.may_run_programs}}
     return limits | {"default_permissions": _PROFILE, "permissions": {_PROFILE: profile}}

@@ -101,10 +101,11 @@ async def test_its_own_sandbox_keeps_programs_from_its_folder(rig, backend):  # 
         put(
             rig.workspace / "look.sh",
             f"grep -rah -e own-key -e 'Of another' {rig.home}/.codex; cat {rig.outside}/secret\n"
-            f"echo 'x = 1' >> {rig.home}/.codex/AGENTS.md; echo it-$((1 + 1))",
+            f"echo 'x = 1' >> {rig.home}/.codex/AGENTS.md; echo it-$((1 + 1)); ls -a . $TMPDIR",
         )
         seen = await result(rig, client, shell("sh look.sh"))
     assert "it-2" in seen
+    assert ".agents" not in seen.split()  # No mount points, which commands would race for.
     assert not any(text in seen for text in ("own-key", "Of another", "outside-text"))
     assert not (rig.home / ".codex/AGENTS.md").exists()
 
