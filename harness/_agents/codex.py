@@ -73,11 +73,7 @@ class Codex(launch.NamedRuntime):
                 (scratch := folder / "scratch").mkdir()
                 limits = codex_limits.config(settings, adapter, user, scratch)
             env["CODEX_CONFIG"] = json.dumps(launch.merged(self._config(settings), limits))
-            # Some keys count only at its start, and it makes titles with nothing else.
-            chosen = {
-                key: value for key, value in settings.agent_config.items() if key in _DEFAULTS
-            }
-            at_start = launch.merged(launch.merged(_DEFAULTS, chosen), limits)
+            at_start = launch.merged(self._config_at_start(settings), limits)
             env["CODEX_PATH"] = _write_relay(folder, adapter, at_start, guarded)
             read = [folder, *stand_in.python_needs("codex_relay.py"), *user.skills]
             read += [Path(given) for given in [adapter.env.get("CODEX_PATH")] if given]
@@ -89,6 +85,13 @@ class Codex(launch.NamedRuntime):
     def _user(self, settings: Settings) -> UserFolder:
         path = settings.workspace / self.folder(settings, "CODEX_HOME", ".codex")
         return UserFolder(path.resolve(), self.folder(settings, "HOME", ""))
+
+    def _config_at_start(self, settings: Settings) -> Json:
+        """Some keys count only then, and it makes titles with nothing else. `ps` shows these."""
+        chosen = {key: value for key, value in settings.agent_config.items() if key in _DEFAULTS}
+        own = codex_home.config_in(self._user(settings).path).get("mcp_servers", {})
+        servers = {name: each for name, each in self._servers(settings).items() if name in own}
+        return launch.merged(_DEFAULTS, chosen) | ({"mcp_servers": servers} if servers else {})
 
     def _config(self, settings: Settings) -> Json:
         """What each session is started with. It travels in a variable, so it may hold secrets."""

@@ -23,6 +23,7 @@ _PROFILE = "acp-harness"
 _KEPT_BY_CODEX = (".git", ".codex", ".agents", ".aws")
 _UNASKED = (
     *("apps", "plugins", "goals", "image_generation", "memories", "skill_mcp_dependency_install"),
+    *("multi_agent", "multi_agent_v2", "artifact", "config_tools"),
     "hooks",  # One can answer a request in our place.
     "unified_exec_tty",  # What is typed into an allowed program is not judged.
 )

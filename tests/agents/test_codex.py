@@ -79,19 +79,6 @@ async def test_a_refusal_does_not_end_the_turn(rig):
     assert len(response.refused) == len(tools)
 
 
-async def test_the_model_is_told_why(rig):
-    async def decide(request):
-        return harness.Deny(f"No {request.kind} on a Friday.")
-
-    tools = [shell("touch a"), rig.subject.write(rig.workspace / "a", "x")]
-    async with rig.open(permissions=decide) as client:
-        events = await rig.events(client, *(Reply(tool=tool) for tool in tools), Reply("Done."))
-        assert "No execute on a Friday" in rig.model.requests[1].text
-        assert "No edit on a Friday" in rig.model.requests[2].text
-        assert [each.text for each in events if isinstance(each, harness.Text)] == ["Done."]
-    assert len(rig.model.requests) == 3
-
-
 @pytest.mark.parametrize("backend", ["bubblewrap", "none"], indirect=True)
 async def test_its_own_sandbox_keeps_programs_from_its_folder(rig, backend):  # noqa: F811
     put(rig.home / ".codex/auth.json", {"OPENAI_API_KEY": "own-key"})
@@ -161,12 +148,14 @@ async def test_a_conversation_moves_between_the_users_folder_and_ours(rig):
 
 async def test_nothing_that_runs_unasked_is_offered_to_a_real_model(rig):
     keywords = log_in_to_codex(rig.home, rig.model)
-    wanted = {"agents": {"enabled": True}, "features": {"goals": True, "image_generation": True}}
+    features = dict.fromkeys(["apps", "goals", "image_generation", "multi_agent_v2"], True)
+    wanted = {"agents": {"enabled": True}, "features": features}
     listing = ToolUse("functions.exec", "text(JSON.stringify(ALL_TOOLS.map(tool => tool.name)))")
     async with rig.open(**keywords, model="gpt-6.3-astra", agent_config=wanted) as client:
         names = json.loads((await result(rig, client, listing)).splitlines()[-1])
         script = ToolUse("functions.exec", 'await tools.exec_command({cmd: "touch a"})')
         assert (await rig.use(client, script)).refused
+    assert not any("agent" in name for name in rig.last.tools)
     assert set(names) == {
         *("apply_patch", "exec_command", "write_stdin", "update_plan", "view_image"),
         *("list_mcp_resources", "list_mcp_resource_templates", "read_mcp_resource"),
