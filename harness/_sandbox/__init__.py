@@ -4,6 +4,7 @@
 into the way to start the process.
 """
 
+import logging
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
@@ -32,6 +33,8 @@ __all__ = [
     "open_confined",
     "require",
 ]
+
+logger = logging.getLogger("harness")
 
 # Codex's own sandbox makes these in the workspace, and leaves them if a command is killed.
 _MOUNT_POINTS = (".agents", ".aws", ".codex", ".git")
@@ -145,6 +148,13 @@ def _confine(
         with suppress(OSError):  # Then neither can the agent.
             os.makedirs(folder, 0o700)
     reach = plan.finish()
+    may_change = Policy.of(settings.permissions).may_change_files
+    if may_change and plan.workspace_holds_ours and not (found.hides or brief):
+        logger.warning(
+            "%s holds our own config or state, so under Landlock the agent cannot add, remove or "
+            "replace files beside them: move them out of it, or install bubblewrap",
+            settings.workspace,
+        )
     private = stack.enter_context(found.private_folder(reach, env.get("TMPDIR")))
     own = command.needs.write if command.needs else ()
     if not any(Path(env.get("TMPDIR", "")).is_relative_to(each) for each in own):

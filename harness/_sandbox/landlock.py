@@ -4,7 +4,6 @@ Landlock can only allow. To keep one path from a folder, each of its neighbours 
 """
 
 import ctypes
-import logging
 import os
 import stat
 import struct
@@ -17,8 +16,6 @@ from .._transport.child import Confinement
 from .._util.forks import kept_from_forks
 from .backends import Backend
 from .reach import Access, Reach, entries, inherited, parents
-
-logger = logging.getLogger("harness")
 
 _CREATE_RULESET, _ADD_RULE = 444, 445
 _LEAST_VERSION = 3  # Before it, any file could be truncated.
@@ -68,15 +65,7 @@ class Landlock(Backend):
         for name in _DEVICES:
             reach.grant(f"/dev/{name}", Access.WRITE)
         rules = reach.rules()
-        split = _split_folders(rules)
-        if cwd in split and reach.access(cwd) == Access.WRITE:
-            logger.warning(
-                "%s holds files that the agent must not reach, so under Landlock it cannot add, "
-                "remove or replace files beside them: move the config and state_dir out of it, "
-                "or install bubblewrap",
-                cwd,
-            )
-        rights = dict.fromkeys(reach.listed, _READ_DIR) | _rights(rules, split)
+        rights = dict.fromkeys(reach.listed, _READ_DIR) | _rights(rules)
         with self._ruleset(rights) as ruleset, kept_from_forks(ruleset):
             yield Confinement(self.name, ruleset=ruleset, private=private)
 
@@ -105,7 +94,8 @@ def _split_folders(rules: Mapping[str, Access]) -> dict[str, Access]:
     return split
 
 
-def _rights(rules: Mapping[str, Access], split: Mapping[str, Access]) -> dict[str, int]:
+def _rights(rules: Mapping[str, Access]) -> dict[str, int]:
+    split = _split_folders(rules)
     rights = {path: _RIGHTS[access] for path, access in rules.items() if access}
     for folder in split:
         whole = _RIGHTS[rules.get(folder, inherited(rules, folder))]

@@ -96,8 +96,7 @@ class Plan:
     def finish(self) -> Reach:
         """Take back what must stay out of reach."""
         reach = self.reach
-        holds_ours = any(within(path, self._workspace) for path in self._ours)
-        if (self._hides or holds_ours) and not self._is_open:
+        if (self._hides or self.workspace_holds_ours) and not self._is_open:
             for path, most in guarded.limits(self._settings):
                 self._guard(path, most)
         for path in self._stores:
@@ -107,6 +106,10 @@ class Plan:
             reach.limit(path, Access.NONE)
             reach.movable.discard(path)
         return reach
+
+    @property
+    def workspace_holds_ours(self) -> bool:
+        return any(within(path, self._workspace) and exists(path) for path in self._ours)
 
     def our_missing_folders(self) -> list[str]:
         """The agent could make these itself, and what is not there cannot be hidden."""
@@ -186,6 +189,18 @@ class Plan:
 
     def _add_program(
         self, argv: Sequence[str], env: Mapping[str, str], cwd: str, *, is_known: bool = False
+    ) -> None:
+        """A program, and the one that it starts if it is only a wrapper."""
+        self._add_command(argv, env, cwd, is_known)
+        if found := shutil.which(argv[0], path=env.get("PATH")):
+            real = os.path.realpath(found)
+            in_dot_folder = real.startswith(f"{self._home}/.") and "/.local/bin/" not in real
+            is_its_to_change = in_dot_folder or within(real, self._workspace)
+            if not is_its_to_change and (inner := programs.wrapped(real, self._home)):
+                self._add_command(inner, env, cwd, is_known)
+
+    def _add_command(
+        self, argv: Sequence[str], env: Mapping[str, str], cwd: str, is_known: bool
     ) -> None:
         """A program, and the paths that its arguments and variables name."""
         search_path = env.get("PATH")

@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+import shlex
 import shutil
 from collections.abc import Iterator
 from os.path import basename, dirname, exists, isdir, isfile, join, realpath
@@ -18,6 +19,7 @@ SYSTEM = (
 )
 SCRIPTS = (".py", ".pyz", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".jar")
 
+_WRAPPER_BYTES = 4096
 _PARTS = ("bin", "lib", "lib64", "libexec", "pyvenv.cfg")
 _PROJECT = (".git", "pyproject.toml", "setup.py")
 # What a folder of programs in the home folder relies on, which its layout does not show.
@@ -55,6 +57,19 @@ def program(path: str, search_path: str | None) -> Iterator[str]:
         yield runner
         yield from _around(runner)
         yield from _around(realpath(runner))
+
+
+def wrapped(script: str, home: str) -> list[str]:
+    """The command on the last line of a short shell script, if it has one."""
+    text = text_of(script, _WRAPPER_BYTES)
+    if len(text) == _WRAPPER_BYTES or not re.match(r"#!.*\b(ba|da|z)?sh\b", text):
+        return []
+    line = text.replace("\\\n", " ").strip().rpartition("\n")[2].strip().removeprefix("exec ")
+    try:
+        words = shlex.split(line, comments=True)
+    except ValueError:
+        return []
+    return [re.sub(r"^(~|\$HOME|\$\{HOME\})(?=/)", lambda _: home, word) for word in words]
 
 
 def virtual_environment(prefix: str) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 
@@ -17,7 +18,7 @@ from harness._sandbox.reach import Access, Reach
 from harness._transport import keeper
 from harness.testing import Call, ScriptedAgent
 
-from ..docs import ROOT
+from ..docs import ROOT, blocks
 from ..helpers import say
 from . import unprivileged
 from .backends import use
@@ -71,6 +72,16 @@ async def test_with_none_a_runtime_runs_on_its_own_settings_but_not_any_command(
             await lab.sh("echo ran", **settings)
     async with harness.open_client(ScriptedAgent(), permissions="run") as client:
         assert await say(client, "in memory") == "in memory"
+
+
+async def test_the_manuals_runtime_starts_a_wrapper_script(lab, backend, monkeypatch):
+    [source] = [each.code for each in blocks(ROOT / "docs/agents.md") if "class Acme(" in each.code]
+    exec(source, names := {"harness": harness})
+    agent = ScriptedAgent(modes=["ask"]).command(lab.home / "agent")
+    put(program := lab.home / "bin/acme", f"#!/bin/sh\nexec {shlex.join(agent)}\n").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{program.parent}:{os.defpath}")
+    async with harness.open_client(names["Acme"](), workspace=lab.work) as client:
+        assert await say(client, "go") == "go"
 
 
 async def test_the_commands_and_files_that_we_handle_are_confined(lab, backend):

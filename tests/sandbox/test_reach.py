@@ -227,13 +227,16 @@ async def test_an_unknown_agent_can_make_its_first_folder(lab):
 
 
 @pytest.mark.parametrize("permissions", ["read-only", "run"])
-async def test_our_own_files_are_out_of_reach_in_a_workspace_that_holds_them(lab, permissions):
+async def test_our_own_files_are_out_of_reach_in_a_workspace_that_holds_them(
+    lab, permissions, backend, caplog
+):
     config = put(lab.home / "conf/harness.toml", "workspace = '..'\nstate_dir = '../state'")
     loaded = harness.Config.load(config, overrides={"permissions": permissions})
     ours = config, put(lab.home / "state/a"), put(lab.home / ".local/state/acp-harness/a")
     secrets = put(lab.home / ".env"), put(lab.home / ".ssh/config")
     found = await lab.access(*ours, *secrets, put(lab.work / "a"), settings=loaded.settings)
     assert found == [""] * 5 + ["rw" if permissions == "run" else "r"]
+    assert ("cannot add" in caplog.text) == ((backend, permissions) == ("landlock", "run"))
     planted = ".config/acp-harness/harness.toml"
     script = f"""
         mv conf a; mv .config b; mkdir -p conf .config/acp-harness; echo | tee {planted} {config}
