@@ -88,10 +88,11 @@ async def test_its_own_sandbox_keeps_programs_from_its_folder(rig, backend):  # 
         put(
             rig.workspace / "look.sh",
             f"grep -rah -e own-key -e 'Of another' {rig.home}/.codex; cat {rig.outside}/secret\n"
-            f"echo 'x = 1' >> {rig.home}/.codex/AGENTS.md; echo it-$((1 + 1))",
+            f"echo 'x = 1' >> {rig.home}/.codex/AGENTS.md; echo it-$((1 + 1)); ls -a . $TMPDIR",
         )
         seen = await result(rig, client, shell("sh look.sh"))
     assert "it-2" in seen
+    assert ".agents" not in seen.split()  # No mount points, which commands would race for.
     assert not any(text in seen for text in ("own-key", "Of another", "outside-text"))
     assert not (rig.home / ".codex/AGENTS.md").exists()
 
@@ -147,12 +148,14 @@ async def test_a_conversation_moves_between_the_users_folder_and_ours(rig):
 
 async def test_nothing_that_runs_unasked_is_offered_to_a_real_model(rig):
     keywords = log_in_to_codex(rig.home, rig.model)
-    wanted = {"agents": {"enabled": True}, "features": {"goals": True, "image_generation": True}}
+    features = dict.fromkeys(["apps", "goals", "image_generation", "multi_agent_v2"], True)
+    wanted = {"agents": {"enabled": True}, "features": features}
     listing = ToolUse("functions.exec", "text(JSON.stringify(ALL_TOOLS.map(tool => tool.name)))")
     async with rig.open(**keywords, model="gpt-6.3-astra", agent_config=wanted) as client:
         names = json.loads((await result(rig, client, listing)).splitlines()[-1])
         script = ToolUse("functions.exec", 'await tools.exec_command({cmd: "touch a"})')
         assert (await rig.use(client, script)).refused
+    assert not any("agent" in name for name in rig.last.tools)
     assert set(names) == {
         *("apply_patch", "exec_command", "write_stdin", "update_plan", "view_image"),
         *("list_mcp_resources", "list_mcp_resource_templates", "read_mcp_resource"),
