@@ -48,8 +48,9 @@ class SetUpCases(Cases):
     async def test_a_key_goes_where_the_shell_says(
         self, rig: Rig, monkeypatch: pytest.MonkeyPatch
     ) -> None:
+        rig.expect("takes a key from the shell, with its address", rig.subject.shell_login)
         if not rig.subject.shell_login:
-            pytest.skip("the subject takes no key from the shell")
+            return
         for name, value in rig.subject.shell_login(rig.model).items():
             monkeypatch.setenv(name, value)
         async with rig.open(provider=None, model=None, env=rig.fenced()) as client:
