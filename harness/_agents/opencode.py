@@ -49,7 +49,7 @@ _REJECTED = "The user rejected permission"
 _VERSIONS = {"anthropic": "/v1", "google": "/v1beta"}  # Their own clients add these to a URL.
 _IMPORTED = time.time()
 _ENDS = 4096  # Of a result, where it says so.
-_VERSION_2 = Releases("@opencode/cli", least="2.2.5", tested="2.2.5")
+_VERSION_2 = Releases("@opencode/cli", least="2.1.2", tested="2.2.5")
 _SHARED = (".claude/CLAUDE.md", ".claude/skills", ".agents/skills")
 _OUR_SECRETS = ("OPENCODE_CONFIG_CONTENT",)
 
@@ -57,7 +57,7 @@ _OUR_SECRETS = ("OPENCODE_CONFIG_CONTENT",)
 class OpenCode(launch.NamedRuntime):
     id = program = "opencode"
     package = "opencode-ai"
-    least_version = "1.19.5"
+    least_version = "1.18.33"
     tested_version = "1.19.5"
     folder_variables = ("OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR")
     login_variables = ("OPENCODE_API_KEY",)

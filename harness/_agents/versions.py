@@ -19,8 +19,8 @@ class Releases:
         # Agents began to tell their version long before any that is allowed.
         if not version or () < numbers(version) < numbers(self.least):
             raise AgentUnavailable(
-                f"{agent} {version or 'of unknown version'} is too old to be held to a policy, "
-                f"which takes {self.least}: upgrade with `npm install -g {self.package}@latest`"
+                f"{agent} {version or 'of unknown version'} is older than {self.least}, the first "
+                f"on which the policy is known to hold: upgrade with `npm install -g {self.package}@latest`"
             )
 
     def warning(self, agent: str, version: str) -> str | None:
