@@ -27,18 +27,21 @@ def variables(settings: Settings, hidden: Iterable[str]) -> dict[str, str]:
 
 
 def extension(settings: Settings, server: Json) -> Json:
-    """One of a session's `mcpServers`, in goose's terms."""
+    """One of a session's `mcpServers`, in goose's terms.
+
+    A route on our loopback is not known at launch, so it is stored. It ends with its session.
+    """
     name = server["name"]
-    if "command" in server:
+    is_configured = any(name == each.name for each in settings.mcp_servers)
+    if is_configured and "command" in server:
         line = f'eval "$(printenv {_variable(name)})"'
         server = server | {"command": "/bin/sh", "args": ["-c", line], "env": []}
-    elif not settings.mcp_auth and any(name == each.name for each in settings.mcp_servers):
+    elif is_configured and not settings.mcp_auth:
         keys = {each["name"]: _variable(name, each["name"]) for each in server["headers"]}
         headers = [{"name": header, "value": f"${{{key}}}"} for header, key in keys.items()]
         url = _variable(name, "")
         server = server | {"url": f"${{{url}}}", "headers": headers}
         return {"type": "mcp", "server": server, "envKeys": [url, *keys.values()]}
-    # Any other is a route on our loopback, which ends with its session.
     return {"type": "mcp", "server": server}
 
 

@@ -20,7 +20,8 @@ class Releases:
         if not version or () < numbers(version) < numbers(self.least):
             raise AgentUnavailable(
                 f"{agent} {version or 'of unknown version'} is older than {self.least}, the first "
-                f"on which the policy is known to hold: upgrade with `npm install -g {self.package}@latest`"
+                f"on which the policy is known to hold: "
+                f"upgrade with `npm install -g {self.package}@latest`"
             )
 
     def warning(self, agent: str, version: str) -> str | None:

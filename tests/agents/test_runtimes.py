@@ -186,7 +186,7 @@ class TestOneAgent:
         (rig.workspace / "a").write_text("needle\n")
         async with rig.open() as client:
             assert not (await rig.use(client, rig.subject.shell("grep -n 'ne.*le' a"))).refused
-            for line in ("rg --pre=sh x", "grep -R x", "grep -f a /etc", "cat *", "cat a > b"):
+            for line in ("rg --pre=sh x", "grep -R x", "grep -f a /etc", "cat ../*", "cat a > b"):
                 assert (await rig.use(client, rig.subject.shell(line))).refused, line
 
     @only("goose")
