@@ -44,12 +44,16 @@ def _suspects(
 ) -> Iterator[tuple[str, Step, bool, bool]]:
     """Each word, where it is said, and whether it might be read and might be changed."""
     starts, seen = frozenset(folders), set[tuple[str, bool, bool]]()
+    passes_on = any(sign in line for sign in ("|", "`", "("))
     for words in shell.rough_commands(line):
         if words[0] == "cd" and len(words) > 1 and len(starts) < 8:
             starts |= {shell.path_of(_loose(words[1]), each, places.home) for each in starts}
         changes = any(map(_CHANGERS.fullmatch, map(posixpath.basename, words)))
         changes |= "open" in words and not {"w", "wb", "a", "ab"}.isdisjoint(words)
+        only_says = words[0] in ("echo", "printf") and not passes_on
         for before, word in zip(["", *words], words, strict=False):
+            if only_says and before != ">":
+                continue
             uses = (before != ">", changes or before == ">")
             if (word, *uses) not in seen and not _EXCLUDING.fullmatch(before) and len(word) < 1024:
                 seen.add((word, *uses))

@@ -11,6 +11,8 @@ from .access import Places
 from .shell import Step, Unreadable, Word, path_of
 
 _MOST_NAMES = 20_000
+_MOST_PATHS = 2000
+_LONGEST_PATH = 4096
 
 
 @attrs.define
@@ -86,8 +88,8 @@ def paths(words: Iterable[Word], step: Step, places: Places) -> tuple[str, ...]:
         for folder in sorted(step.folders):
             found.append(path_of(word, folder, places.home))
             found += matches(word, folder, places)
-        if len(found) > _MOST_NAMES:
-            raise Unreadable(f"it names over {_MOST_NAMES} paths")
+        if len(found) > _MOST_PATHS or len(word) > _LONGEST_PATH:
+            raise Unreadable("it names too many paths, or too long a one")
     return tuple(dict.fromkeys(found))
 
 

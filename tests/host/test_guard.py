@@ -24,6 +24,8 @@ async def test_a_secret_needs_a_rule_that_names_it(bench, name):
             assert not await bench.runs(line, policy), line
     for line in (f"cp {name} x", f"python -c \"print(open('{name}').read())\"", f"base64 <{name}"):
         assert not await bench.runs(line, "run"), line
+    assert not await bench.runs(f"cat $(echo {name})", "run")
+    assert await bench.runs(f"echo {name} >> .gitignore", "run")
     assert await bench.runs(f"ls -l {name}")
     for policy in ("allow-all", Policy(allow=[Rule(kind="read", path=name)])):
         assert await bench.allows("read", name, policy)
