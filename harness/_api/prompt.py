@@ -161,13 +161,9 @@ class Prompt:
             review = Review(output, repairs)
             blocks.append(review.request)
         session, turn = self._make_turn(blocks, review, collect=True)
+        await session.carry_out(turn)
         said = turn.output
-        try:
-            session.submit(turn)
-            while said.outcome is None:
-                await said.changed()
-        finally:
-            session.cancel(turn)
+        assert said.outcome
         assert said.text is not None
         content = said.text.decode()
         if isinstance(said.outcome, Failed):
@@ -227,7 +223,7 @@ class _Stream:
             raise RuntimeError("a stream runs once: call stream() again for another turn")
         session, turn = self._prompt._make_turn(self._prompt._blocks(), None, collect=False)
         self._turn = Turn(session, turn)
-        session.submit(turn)
+        session.start(turn)
         await trio.lowlevel.cancel_shielded_checkpoint()
         return self._turn
 

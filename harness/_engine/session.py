@@ -16,10 +16,11 @@ loading, forking and closing. It does that outside the turn's scope, since a can
 leak a session. Prompts need no waiting: `_advance` follows every input, and sends the next one if
 all is ready. A turn that needs a further prompt goes back to the front of the queue.
 
-Each turn has a task, `_see_through`, in the session's nursery. The turn's scope is the truth: a
-cancel cancels it, the timeout is its deadline, and `output` is delivered only while it is not
-cancelled. The grace is the scope after it. Updates carry no turn id, so a session whose agent is
-still busy after that must leave its process for good.
+The turn's scope is the truth: a cancel cancels it, the timeout is its deadline, and `output` is
+delivered only while it is not cancelled. A scope that nobody has entered never fires, so from the
+start a task waits in it: the caller's, or for a stream one of the session's. The grace is the scope
+after it. Updates carry no turn id, so a session whose agent is still busy after that must leave its
+process for good.
 
 Cancelling a scope only schedules its task, and the reader may run first. So `end` also tells the
 agent and answers its open requests, in the same step. Nothing depends on which task runs next.
@@ -82,7 +83,20 @@ class Session:
 
     # A turn, from its caller to the wire.
 
-    def submit(self, turn: Turn) -> None:
+    @trio.lowlevel.enable_ki_protection
+    async def carry_out(self, request: Turn | Order) -> None:
+        """Wait for its end. If this is cancelled, the caller is free at once."""
+        self.queue[request] = None
+        self._advance()
+        try:
+            await self._keep_time(request)
+        finally:
+            self.cancel(request)
+            if request is self._turn and isinstance(request, Turn) and self._nursery:
+                self._nursery.start_soon(self._wait_out_the_grace, request, name="grace")
+
+    def start(self, turn: Turn) -> None:
+        """For a streamed turn, whose caller may be doing anything: a task waits in its place."""
         self.queue[turn] = None
         self._advance()
         if self._nursery:
@@ -108,7 +122,8 @@ class Session:
                 self._obstacle = None
             if not (isinstance(request, Order) and request.begun):
                 del self.queue[request]
-        request.scope.cancel()
+        if type(outcome) is Failed:
+            request.scope.cancel()
         request.finish(outcome)
         if request is not self._turn:
             request.release()
@@ -116,16 +131,8 @@ class Session:
     @trio.lowlevel.enable_ki_protection
     async def _see_through(self, turn: Turn) -> None:
         await self._keep_time(turn)
-        if turn is not self._turn:
-            return
-        with trio.move_on_after(turn.view.settings.cancel_grace):  # Still busy; output is dropped.
-            while turn is self._turn:
-                with trio.move_on_after(_REPEAT_CANCEL_SECONDS):
-                    await turn.released.wait()
-                if turn is self._turn and self._connection:  # The reader may have run first.
-                    self._connection.cancel()
         if turn is self._turn:
-            self._abandon_process()
+            await self._wait_out_the_grace(turn)
 
     async def _keep_time(self, request: Turn | Order) -> None:
         """Return once it has ended, and end it if its time is up first."""
@@ -138,6 +145,17 @@ class Session:
         if request.outcome is None:
             self._give_up_if_blocked(request)
             self.end(request, Failed(request.timed_out()))
+
+    @trio.lowlevel.enable_ki_protection
+    async def _wait_out_the_grace(self, turn: Turn) -> None:
+        with trio.move_on_after(turn.view.settings.cancel_grace):  # Still busy; output is dropped.
+            while turn is self._turn:
+                with trio.move_on_after(_REPEAT_CANCEL_SECONDS):
+                    await turn.released.wait()
+                if turn is self._turn and self._connection:  # The reader may have run first.
+                    self._connection.cancel()
+        if turn is self._turn:
+            self._abandon_process()
 
     def _give_up_if_blocked(self, request: Turn | Order) -> None:
         if request not in self.queue:
@@ -263,15 +281,6 @@ class Session:
 
     # The actor.
 
-    async def carry_out(self, order: Order) -> None:
-        """Cancelling this frees the caller at once. What the agent has begun is seen through."""
-        self.queue[order] = None
-        self._advance()
-        try:
-            await self._keep_time(order)
-        finally:
-            self.cancel(order)
-
     def close(self, why: str) -> None:
         """End every turn now. The actor sees the running one through, and then stops."""
         self._idle_limit = 0
@@ -283,7 +292,7 @@ class Session:
         # Callbacks run in this nursery, not under a turn's scope, where a slow one would hold it.
         async with trio.open_nursery() as self._nursery:
             for request in self.queue:
-                if isinstance(request, Turn):
+                if isinstance(request, Turn) and request.output.text is None:  # As in `start`.
                     self._nursery.start_soon(self._see_through, request, name="turn")
             try:
                 await self._work()

@@ -80,7 +80,7 @@ MUTATIONS = [
     ),
     ("approved after the cancel", [(Serving, "stop", nothing)]),
     ("two open prompts", [(Session, "_abandon_process", keep_the_process)]),
-    ("busy past the grace", [(Session, "_see_through", lambda _, s, turn: s._keep_time(turn))]),
+    ("busy past the grace", [(Session, "_wait_out_the_grace", lambda *_: trio.sleep(0))]),
     ("past its deadline", [(Session, "_keep_time", no_clock_in_the_queue)]),
     ("silent past its idle timeout", [(Watch, "heard", nothing)]),
     ("context lost silently", [(Conversation, "note_finished_turn", nothing)]),
