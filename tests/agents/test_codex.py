@@ -196,3 +196,16 @@ async def test_it_starts_behind_a_version_managers_shim(rig):
     async with rig.open(executable=shim, sandbox=False) as client:
         assert (await rig.use(client, shell("touch a"))).refused
         assert (await client.open_session(SESSION)).configuration.applied("mode") == "read-only"
+
+
+async def test_the_model_is_told_why(rig):
+    async def decide(request):
+        return harness.Deny(f"No {request.kind} on a Friday.")
+
+    tools = [shell("touch a"), rig.subject.write(rig.workspace / "a", "x")]
+    async with rig.open(permissions=decide) as client:
+        events = await rig.events(client, *(Reply(tool=tool) for tool in tools), Reply("Done."))
+        assert "No execute on a Friday" in rig.model.requests[1].text
+        assert "No edit on a Friday" in rig.model.requests[2].text
+        assert [each.text for each in events if isinstance(each, harness.Text)] == ["Done."]
+    assert len(rig.model.requests) == 3
