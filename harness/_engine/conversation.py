@@ -121,6 +121,8 @@ class Conversation:
         view = request.view
         if store := self._store_under(view):
             view = view.with_own_store(self._names.folder_of(store))
+        elif self.key.principal and view.runtime.needs_own_store(view.settings):
+            view = view.with_own_store(None)
         return view.process_key(self.key.principal, request.selection)
 
     async def move_if_need_be(self, view: View) -> None:

@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 import attrs
 
+from .. import _sandbox
 from .._agents.base import Runtime
 from .._host.mcp import McpServers
 from .._values.policy import Policy
@@ -51,7 +52,10 @@ class View:
     def origin(self) -> "View":
         return self._origin or self
 
-    def with_own_store(self, folder: Path) -> "View":
+    def with_own_store(self, folder: Path | None) -> "View":
+        """With None, for a principal who stays in the shared store and must reach no other."""
+        if not folder:
+            return View(self.runtime, _sandbox.apart(self.settings, None), self)
         return View(self.runtime, self.runtime.with_own_store(self.settings, folder), self)
 
     @functools.cached_property

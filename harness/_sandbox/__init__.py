@@ -64,15 +64,17 @@ def describe(settings: Settings) -> str:
     return "off" if settings.sandbox is False else "off under these settings, unless asked for"
 
 
-def apart(settings: Settings, *, hidden: Iterable[Path], own: Iterable[Path]) -> Settings:
-    """The same settings, with the `hidden` folders out of reach but for the `own` ones in them.
+def apart(
+    settings: Settings, own: Path | None, hidden: Iterable[Path] = (), home: Path | None = None
+) -> Settings:
+    """The same settings in a `Partition`, unless they turn the sandbox off.
 
-    They confine whatever the policy is. If they did not before, all else stays open.
+    To hide only the stores would not do: a command could change what another's process runs.
     """
+    if settings.sandbox is False:
+        return settings
     given = settings.sandbox if isinstance(settings.sandbox, Sandbox) else Sandbox()
-    partition = Partition(
-        read=given.read, write=[*given.write, *own], hidden=hidden, open=not _is_wanted(settings)
-    )
+    partition = Partition(read=given.read, write=given.write, own=own, hidden=hidden, home=home)
     return attrs.evolve(settings, sandbox=partition)
 
 
@@ -92,7 +94,10 @@ async def confined(
     `brief` says that it is one of an agent's commands, and no agent.
     """
     base = Policy.of(settings.permissions).base
-    if base == "run":
+    if isinstance(settings.sandbox, Partition):
+        what = "keeping principals apart, where commands can run or the agent is unknown,"
+        require(settings, what, "or use a named agent under 'read-only' or 'edit', ")
+    elif base == "run":
         require(settings, "permissions='run'", "or allow commands by rule under 'edit', ")
     elif settings.sandbox is True or (settings.sandbox and not _by_default(settings)):
         require(settings, "the `sandbox` setting", "")
@@ -134,7 +139,8 @@ def _confine(
 ) -> Command:
     env = dict(command.env)
     user = env.get("HOME") or os.path.expanduser("~")
-    if not command.needs:  # It could not make these itself, beside what is out of its reach.
+    plan = Plan(settings, hides=found.hides, brief=brief)
+    if not (command.needs or plan.own):  # It could not make these, beside what is out of reach.
         for folder in home.likely_folders(user, env, command.argv[0]):
             stack.enter_context(_removed_if_unused([Path(folder), *Path(folder).parents]))
             with suppress(OSError):
@@ -142,7 +148,6 @@ def _confine(
     for path in command.needs.write if command.needs else ():
         if not path.suffix and not os.path.lexists(path):
             path.mkdir(0o700, parents=True, exist_ok=True)
-    plan = Plan(settings, hides=found.hides, brief=brief)
     plan.add(command)
     for folder in plan.our_missing_folders():
         with suppress(OSError):  # Then neither can the agent.

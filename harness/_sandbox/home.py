@@ -25,6 +25,7 @@ RUNS_BY_ITSELF = (
     *(".config/fish", ".config/nvim", ".config/direnv", ".oh-my-zsh", ".vim", ".emacs.d"),
     *(".pyenv", ".nvm", ".cargo", ".rustup", ".volta", ".asdf", ".rbenv", ".sdkman"),
 )
+CERTIFICATES = (".pem", ".crt")
 XDG = {
     "XDG_CONFIG_HOME": ".config",
     "XDG_DATA_HOME": ".local/share",

@@ -6,7 +6,9 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import filterfalse
 from os.path import dirname, exists, isabs, isdir, isfile, join
+from typing import Literal, TypeAlias
 
 from .._transport.child import Command
 from .._util import own_files
@@ -20,10 +22,14 @@ from .._values.settings import Settings
 from . import git, guarded, home, programs
 from .reach import Access, Listed, Reach, entries, within
 
-_SEARCHED = re.compile(
+SEARCHED = re.compile(
     r"(PYTHON|NODE_|LD_LIBRARY_|CLASS|GEM_)PATH|VIRTUAL_ENV|SSL_CERT_DIR|JAVA_HOME"
 )
 _NOT_NAMING = ("HOME", "PATH", "TMPDIR", "PWD", "OLDPWD", "XDG_RUNTIME_DIR")
+_CONFIG = (".json", ".jsonc", ".toml", ".yaml", ".yml", ".md", *home.CERTIFICATES)
+
+_Kept: TypeAlias = Literal["data", "file", "config"]
+"""Which of the paths that a command names it keeps: all, or to read, files or config files."""
 
 
 class Plan:
@@ -45,23 +51,23 @@ class Plan:
         self._its_own: set[str] = set()  # An unknown agent's dot-folders.
         self._homes = {os.path.expanduser("~"), os.path.abspath(protected.home(settings))}
         self._ours = [str(path) for path in protected.ours(settings)]
-        if isinstance(self._sandbox, Partition):
-            self._ours += map(os.path.realpath, self._sandbox.hidden)
+        self._partition = self._sandbox if isinstance(self._sandbox, Partition) else Partition()
+        self._ours += map(os.path.realpath, self._partition.hidden)
+        self.own = self._partition.own  # With one, nothing else that it finds may be changed.
         if self._workspace in self._ours:
             raise AgentUnavailable(
                 f"the workspace {self._workspace} is where our own config or state is kept, which "
                 "an agent must not reach: give state_dir a folder of its own"
             )
         self._stores: list[str] = []
-        self._is_open = isinstance(self._sandbox, Partition) and self._sandbox.open
         self._grant_by_policy()
 
     def add(self, command: Command) -> None:
         env = command.env
-        self._home = os.path.abspath(env.get("HOME") or os.path.expanduser("~"))
+        self._home = os.path.abspath(
+            self._partition.home or env.get("HOME") or os.path.expanduser("~")
+        )
         self._homes.add(self._home)
-        if self._is_open:
-            return self._grant(command.needs or Sandbox())
         self._stores = self._credential_stores(env)
         self._too_wide = {
             self.reach.resolve(path) for path in (*self._homes, tempfile.gettempdir(), "/tmp")
@@ -80,26 +86,27 @@ class Plan:
         self._lend([f"{self._home}/.local/lib"])  # For `pip install --user`.
         for name in (".venv", "venv"):
             self._lend(programs.virtual_environment(join(self._workspace, name)))
-        self._lend(git.user_config(self._home, env))
+        self._lend(git.user_config(self._home, {} if self._partition.home else env))
         self._lend(git.repository(self._settings.workspace))
         self.reach.stand_ins |= git.stand_ins(self._settings.workspace)
-        self._add_program(command.argv, env, str(command.cwd), is_known=bool(command.needs))
+        kept: _Kept = "file" if command.needs else "config" if self.own else "data"
+        self._add_program(command.argv, env, str(command.cwd), kept)
         for server in self._settings.mcp_servers:
             if isinstance(server, StdioServer):
                 its_env = {"PATH": env.get("PATH", os.defpath), **server.env}
-                self._add_program(server.command, its_env, self._workspace)
+                self._add_program(server.command, its_env, self._workspace, "data")
         if command.needs:
             self._add_needs(command.needs, env)
-        else:
+        elif not self.own:
             self._add_dot_folders(env)
 
     def finish(self) -> Reach:
         """Take back what must stay out of reach."""
         reach = self.reach
-        if (self._hides or self.workspace_holds_ours) and not self._is_open:
+        if self._hides or self.workspace_holds_ours:
             for path, most in guarded.limits(self._settings):
                 self._guard(path, most)
-        for path in self._stores:
+        for path in (*self._stores, *self._unknown_stores()):
             if path not in self._named and path.removesuffix("/.git") != self._workspace:
                 reach.limit(path, Access.NONE)
         for path in self._ours:
@@ -120,6 +127,14 @@ class Plan:
             if not (exists(path) or path in files) and self.reach.access(dirname(path))
         ]
 
+    def _unknown_stores(self) -> list[str]:
+        """Where an unknown agent may keep what is shared, if the workspace holds the home."""
+        user = self._partition.home
+        if not (user and within(real := os.path.realpath(user), self._workspace)):
+            return []
+        found = home.dot_folders(real)
+        return [each for each in found if os.path.basename(each) not in home.RUNS_BY_ITSELF]
+
     def _guard(self, path: str, most: Access) -> None:
         real = self.reach.resolve(path)
         if real in self._named | self._its_own or self.reach.access(real) <= most:
@@ -134,9 +149,8 @@ class Plan:
 
     def _grant_by_policy(self) -> None:
         policy, reach = self._policy, self.reach
-        if self._is_open:
-            reach.grant("/", Access.WRITE)
         self._grant(self._sandbox)
+        self._grant(Sandbox(write=filter(None, [self.own])))
         by_path = [rule for rule in policy.allow if rule.path]
         for rule in by_path:
             self._grant_pattern(guarded.pattern(self._settings, rule), guarded.access_by(rule))
@@ -170,12 +184,16 @@ class Plan:
             if isabs(path) and exists(path) and not self._is_too_wide(path):
                 real = self.reach.resolve(path)
                 closed = self._stores if is_given and real == path else self._stores + self._ours
-                if any(within(real, each) for each in closed):
+                if any(within(real, each) for each in closed) or self._is_in_own(path):
                     continue
                 if isinstance(path, Listed):
                     self.reach.listed.add(real)
                 else:
                     self.reach.grant(real, access)
+
+    def _is_in_own(self, path: str) -> bool:
+        """A link there may be a principal's, and must not carry a grant elsewhere."""
+        return bool(self.own and within(os.path.normpath(path), str(self.own)))
 
     def _leads_out(self, path: str) -> bool:
         """A link in the workspace, which anyone may have made, must not carry a grant elsewhere."""
@@ -188,44 +206,44 @@ class Plan:
         return kernel or any(within(folder, real) for folder in self._too_wide)
 
     def _add_program(
-        self, argv: Sequence[str], env: Mapping[str, str], cwd: str, *, is_known: bool = False
+        self, argv: Sequence[str], env: Mapping[str, str], cwd: str, kept: _Kept
     ) -> None:
         """A program, and the one that it starts if it is only a wrapper."""
-        self._add_command(argv, env, cwd, is_known)
+        self._add_command(argv, env, cwd, kept)
         if found := shutil.which(argv[0], path=env.get("PATH")):
             real = os.path.realpath(found)
             in_dot_folder = real.startswith(f"{self._home}/.") and "/.local/bin/" not in real
             is_its_to_change = in_dot_folder or within(real, self._workspace)
             if not is_its_to_change and (inner := programs.wrapped(real, self._home)):
-                self._add_command(inner, env, cwd, is_known)
+                self._add_command(inner, env, cwd, kept)
 
     def _add_command(
-        self, argv: Sequence[str], env: Mapping[str, str], cwd: str, is_known: bool
+        self, argv: Sequence[str], env: Mapping[str, str], cwd: str, kept: _Kept
     ) -> None:
         """A program, and the paths that its arguments and variables name."""
         search_path = env.get("PATH")
         for name in {argv[0], join(cwd, argv[0])} if "/" in argv[0] else argv[:1]:
             if found := shutil.which(name, path=search_path):
                 self._lend(programs.program(os.path.abspath(found), search_path), is_given=True)
-        caches = home.LAUNCHERS.get(home.launcher_name(argv[0]), ())
+        caches = () if self.own else home.LAUNCHERS.get(home.launcher_name(argv[0]), ())
         self._lend((home.path(self._home, env, each) for each in caches), Access.WRITE)
 
         words = [word.partition("=")[2] if word[:1] == "-" else word for word in argv[1:]]
-        named = [join(cwd, word) for word in words if "/" in word and not is_known]
+        named = [join(cwd, word) for word in words if "/" in word and kept != "file"]
         for variable, value in env.items():
-            if _SEARCHED.fullmatch(variable):
+            if SEARCHED.fullmatch(variable):
                 self._lend(value.split(os.pathsep))
             elif variable not in _NOT_NAMING and isabs(value):
                 named.append(value)
-        for path in named:
+        for path in filterfalse(self._is_in_own, named):
             real = self.reach.resolve(path)
             if isfile(real) and (real.endswith(programs.SCRIPTS) or os.access(real, os.X_OK)):
                 self._lend(programs.program(os.path.normpath(path), search_path), is_given=True)
             elif self._leads_out(path) or self._is_too_wide(path):
                 continue
-            elif not is_known:
+            elif kept == "data":
                 self._add_data(path)
-            elif isfile(path):
+            elif isfile(path) and (kept == "file" or path.endswith(_CONFIG)):
                 self._lend([path])
 
     def _add_data(self, path: str) -> None:
@@ -242,7 +260,7 @@ class Plan:
 
     def _add_needs(self, needs: Sandbox, env: Mapping[str, str]) -> None:
         self._grant(needs)
-        for folder in needs.write:
+        for folder in needs.read if self.own else needs.write:
             for link, access in home.linked_config(str(folder)):
                 self._lend([link], access)
         # A login may be kept in the keyring.

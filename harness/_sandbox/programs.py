@@ -101,8 +101,8 @@ def _install(folder: str) -> Iterator[str]:
     names = {entry.name for entry in entries(prefix)}
     is_manager = names & {"shims", "conda-meta"}
     is_install = names & {"lib", "libexec"} and not names.intersection(_PROJECT)
-    # A project may have its own `bin`, or be its own virtual environment. `.local` has all sorts.
-    if is_manager or (is_install and "pyvenv.cfg" not in names and basename(prefix) != ".local"):
+    # A project may have its own `bin`, or be its own virtual environment. Dot-folders hold data.
+    if is_manager or (is_install and "pyvenv.cfg" not in names and basename(prefix)[:1] != "."):
         yield prefix
     yield from (join(prefix, part) for part in _PARTS if part in names)
     if "pyvenv.cfg" in names:

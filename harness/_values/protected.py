@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from .._util import own_files
+from .sandbox import Partition
 from .settings import Settings
 
 secret_patterns = (
@@ -102,11 +103,14 @@ def self_running(settings: Settings) -> tuple[Path, ...]:
 def ours(settings: Settings) -> tuple[Path, ...]:
     """The real paths, there or not, of this library's config, state and tokens."""
     paths = [own_files.config_folder(), own_files.state_folder(), *own_files.loaded()]
-    paths += [settings.state_dir] if settings.state_dir else []
+    paths += filter(None, [settings.state_dir, own_files.temporary_stores()])
     return tuple(dict.fromkeys(Path(os.path.realpath(path)) for path in paths))
 
 
 def home(settings: Settings) -> Path:
+    """The user's, even where a principal has another in its place."""
+    if isinstance(settings.sandbox, Partition) and settings.sandbox.home:
+        return settings.sandbox.home
     return Path(settings.env.get("HOME") or os.path.expanduser("~"))
 
 

@@ -35,12 +35,14 @@ class Sandbox:
 
 @attrs.frozen(kw_only=True)
 class Partition(Sandbox):
-    """Also keeps folders from the agent, whatever the policy allows.
+    """The sandbox of one principal's process, which holds whatever the policy allows.
 
     Attributes:
+        own: Their store, or None if they go on in the shared one.
         hidden: Folders that are out of reach, but for the paths granted inside them.
-        open: Whether everything else is in reach, as if there were no sandbox.
+        home: The user's home, if `own` takes its place.
     """
 
+    own: Path | None = None
     hidden: tuple[Path, ...] = attrs.field(default=(), converter=_paths)
-    open: bool = False
+    home: Path | None = None

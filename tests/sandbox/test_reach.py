@@ -8,7 +8,7 @@ import pytest
 import trio
 
 import harness
-from harness import Policy, Rule, Sandbox, StdioServer, _sandbox
+from harness import Policy, Rule, Sandbox, StdioServer
 
 from .conftest import put
 
@@ -269,18 +269,6 @@ async def test_protected_paths_are_hidden_or_read_only_where_the_back_end_can(la
         assert (dict(zip(expected, found, strict=True)), config) == (expected, "r")
     assert sorted(lab.work.rglob("*")) == before
     assert await lab.sh("echo new > new; mv new src/new; cat src/new", permissions=policy) == "new"
-
-
-@pytest.mark.parametrize(("permissions", "rest"), [("allow-all", "rw"), ("run", "")])
-async def test_folders_can_be_set_apart_under_any_policy(lab, permissions, rest):
-    folder = lab.home / "principals"
-    files = put(folder / "ann/a"), put(folder / "bob/a"), put(lab.outside / "a")
-    settings = lab.settings(permissions=permissions)
-    settings = _sandbox.apart(settings, hidden=[folder], own=[folder / "ann"])
-    found = await lab.access(*files, put(lab.work / "a"), settings=settings)
-    assert found == ["rw", "", rest, "rw"]
-    assert await lab.sh("echo a > new; cp new $TMPDIR; cat $TMPDIR/new", settings) == "a"
-    assert [_sandbox.may_touch(settings, str(f), change=False) for f in files[:2]] == [True, False]
 
 
 async def test_odd_names_stay_names(lab):
