@@ -75,10 +75,11 @@ class Adapter:
         """
         return request
 
-    async def refused(self, request: PermissionRequest) -> str | None:
+    async def refused(self, request: PermissionRequest) -> str | Json | None:
         """A request was refused, and has yet to be answered: the time to tell the model why.
 
-        Returns the message of an error to answer with, or None for the agent's option to reject.
+        Returns the message of an error to answer with, a whole result that allows nothing, or None
+        for the agent's option to reject.
         """
         return None
 

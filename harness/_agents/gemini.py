@@ -234,3 +234,7 @@ class _Adapter(launch.NamedAdapter):
             return False
         saved = self._user.store.glob(f"*/tool-outputs/session-{glob.escape(session_id)}")
         return await stand_in.only_reads(self.settings, request, [*self._user.skills, *saved])
+
+    async def refused(self, request: PermissionRequest) -> Json:
+        # Its model hears no reason for a rejection or an error, but an unknown option is quoted.
+        return {"outcome": {"outcome": "selected", "optionId": launch.refusal(request)}}

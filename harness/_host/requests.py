@@ -31,7 +31,7 @@ from .terminals import Terminal, output_updates
 
 T = TypeVar("T")
 Refine: TypeAlias = Callable[[PermissionRequest, Json], Awaitable[PermissionRequest | None]]
-Tell: TypeAlias = Callable[[PermissionRequest], Awaitable[str | None]]
+Tell: TypeAlias = Callable[[PermissionRequest], Awaitable[str | Json | None]]
 
 logger = logging.getLogger("harness")
 
@@ -122,8 +122,10 @@ class Host:
         elif refined:
             request = await self._decide(turn, refined)
             self._grant(request)
-        if request.reason and self._tell and (message := await self._tell(request)):
-            raise RequestError(INVALID_PARAMS, message)
+        if request.reason and self._tell and (answer := await self._tell(request)):
+            if isinstance(answer, str):
+                raise RequestError(INVALID_PARAMS, answer)
+            return answer
         if choices := no if request.reason else yes:
             return {"outcome": {"outcome": "selected", "optionId": choices[0]}}
         return {"outcome": {"outcome": "cancelled"}}

@@ -168,3 +168,11 @@ async def test_a_key_for_vertex_goes_to_vertex(rig, monkeypatch):
         assert json.loads(config)["security"]["auth"] == {"selectedType": "vertex-ai"}
     async with rig.open(provider=None, model="gemini-2.5-pro") as client:
         assert (await rig.say(client, "Hello.")).content.startswith("Hello from")
+
+
+async def test_the_model_is_told_why(rig):
+    async def decide(request):
+        return harness.Deny("Not on a Friday.")
+
+    async with rig.open(permissions=decide) as client:
+        assert "Not on a Friday" in await result(rig, client, "run_shell_command", command="ls")

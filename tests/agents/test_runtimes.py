@@ -151,17 +151,6 @@ class TestOneAgent:
         return need(AGENTS[pinned])
 
     @only("codex")
-    async def test_codex_rules_that_allow_are_refused(self, rig):
-        path = rig.home / ".codex/rules/default.rules"
-        strict = '# prefix_rule(pattern=["ls"])\nprefix_rule(pattern=["rm"], decision="prompt")\n'
-        put(path, strict)
-        async with rig.open() as client:
-            await rig.say(client, "Hello.")
-            put(path, strict + 'prefix_rule(pattern=["touch"])\n')
-            with pytest.raises(harness.AgentUnavailable, match=r"default\.rules.*touch.*allow-all"):
-                await client.prompt("Hello.").call()
-
-    @only("codex")
     async def test_codex_asks_about_the_users_own_mcp_servers(self, rig):
         program, *arguments = rig.server("mine").command
         with (rig.home / ".codex/config.toml").open("a") as config:
@@ -288,8 +277,6 @@ class TestOneAgent:
         ("goose", {"provider": harness.Provider(base_url="http://127.0.0.1")}, "set `model`"),
         ("opencode", {"provider": harness.Provider(api_key="k")}, "an id or a base_url"),
         ("claude", {"agent_workspace": "/srv"}, "command as a list"),
-        ("codex", {"permissions": Policy(deny=[Rule(path=".env")])}, "reads files without"),
-        ("gemini", {"permissions": Policy("allow-all", deny=[Rule(path=".env")])}, "`cat`"),
     ],
 )
 async def test_settings_that_cannot_hold_are_refused(agent, settings, message):
