@@ -27,7 +27,10 @@ async def test_a_name_runs_under_each_views_own_settings(rig):
         assert [(rig.outside / name).exists() for name in ("one", "two")] == [False, True]
         await rig.use(client, write)
         assert not path.exists()
-        assert "tracker" not in str(rig.last.tools)
+        # Claude goes on listing a tool that it once had, so only a call tells.
+        (rig.outside / "two").unlink()
+        await rig.use(client.using(permissions="allow-all"), mark)
+        assert not (rig.outside / "two").exists()
 
         provider = harness.Provider(base_url=other_model.base_url, api_key="another-key")
         before = len(rig.model.requests)
