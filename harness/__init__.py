@@ -8,6 +8,7 @@ from ._api.prompt import Prompt, Response
 from ._api.sessions import Sessions
 from ._api.stream import Turn
 from ._host.judge import permits
+from ._sandbox import describe as describe_sandbox
 from ._transport.child import Command
 from ._transport.link import Tap, Transport
 from ._util.aliases import Duration, Json, StrPath
@@ -172,6 +173,7 @@ __all__ = [
     "WebSocket",
     "__version__",
     "current_call",
+    "describe_sandbox",
     "open_client",
     "permits",
     "runtime_for",

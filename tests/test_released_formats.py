@@ -221,3 +221,16 @@ async def test_a_config_file_serves_the_stored_names(released):
             assert (await http.post("prompt", json={"prompt": "x" * 21})).is_client_error
         async with connect(f"{served.url}/agent/", {"Host": "agent.example.com"}) as stranger:
             assert (await stranger.get("sessions")).json() == []
+
+
+async def test_a_recording_replays_as_it_was_though_the_policy_has_changed(
+    autojump_clock, tmp_path
+):
+    # OpenCode 2 stopped at two refusals, and in the last turn it was allowed to read a .env file.
+    agent = replay(Path(__file__).with_name("released") / "recordings/opencode-refusals.jsonl")
+    provider = harness.Provider(base_url="http://127.0.0.1:1/v1")
+    settings = harness.Settings(workspace=tmp_path, provider=provider, model="scripted-a")
+    async with harness.open_client(agent, settings) as client:
+        answers = [await client.prompt(f"T{n}.").session("s").call() for n in range(6)]
+    stopped = [n for n, answer in enumerate(answers) if answer.completion.reason == "cancelled"]
+    assert (stopped, answers[-1].content) == ([2, 4], "Done.")

@@ -16,9 +16,9 @@ from .. import (
     Operation,
     Pool,
     Settings,
+    describe_sandbox,
     open_client,
 )
-from .._sandbox import describe as describe_sandbox
 from . import arguments
 from .status import Status
 from .text import BOLD, GREEN, RED, printable, styled

@@ -3,14 +3,14 @@
 import copy
 import itertools
 import json
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager
 from typing import Any
 
 import trio
 import trio.testing
 
-from .. import Agent, ConnectionLost, Runtime, Secrets, Settings, runtime_for
+from .. import Adapter, Agent, ConnectionLost, Policy, Runtime, Secrets, Settings, runtime_for
 from .._util import checks
 from .._util.aliases import Json, StrPath
 from .._util.groups import open_service_nursery
@@ -60,7 +60,9 @@ def replay(
         )
     if agent is None:
         agent = header.agent if header.adapter == "named" else _Plain(header.agent)
-    return _Replay(runtime_for(agent), Exchanges(entries), paced, check_secrets(secrets))
+    return _Replay(
+        runtime_for(agent), header.version, Exchanges(entries), paced, check_secrets(secrets)
+    )
 
 
 class _Plain(Runtime):
@@ -73,9 +75,10 @@ class _Plain(Runtime):
 
 class _Replay(Wrapper):
     def __init__(
-        self, wrapped: Runtime, exchanges: Exchanges, paced: bool, secrets: list[str]
+        self, wrapped: Runtime, version: int, exchanges: Exchanges, paced: bool, secrets: list[str]
     ) -> None:
         super().__init__(wrapped)
+        self.version = version
         self.exchanges = exchanges
         self.histories = Histories()
         self.paced = paced
@@ -83,6 +86,13 @@ class _Replay(Wrapper):
 
     def before_open(self, settings: Settings, version: str) -> None:
         """What is on this machine's disk is no concern of a replay."""
+
+    def adapter(self, settings: Settings, emit: Callable[[Json], None]) -> Adapter | None:
+        adapter = self.wrapped.adapter(settings, emit)
+        if self.version == 1:
+            adapter = adapter or Adapter(emit)
+            adapter.stopped_at_refusal = lambda reply: False  # type: ignore[method-assign]
+        return adapter
 
     def needs_own_store(self, settings: Settings) -> bool:
         return False  # A replay has no tools.
@@ -92,16 +102,23 @@ class _Replay(Wrapper):
         paths = local_paths(settings)
         mask = Mask(paths.items(), [*self._secrets, *self.secrets, *Secrets(settings).known])
         async with open_service_nursery() as nursery:
-            yield _Process(self, paths, mask, nursery)
+            judges_alike = self.version > 1 or callable(Policy.of(settings.permissions).base)
+            yield _Process(self, paths, mask, nursery, judges_alike)
 
 
 class _Process(trio.abc.Stream):
     """The standard streams of one replayed process."""
 
     def __init__(
-        self, replay: _Replay, paths: dict[str, str], mask: Mask, nursery: trio.Nursery
+        self,
+        replay: _Replay,
+        paths: dict[str, str],
+        mask: Mask,
+        nursery: trio.Nursery,
+        judges_alike: bool,
     ) -> None:
         self.replay = replay
+        self.judges_alike = judges_alike
         self.request_ids = itertools.count()
         self.asking: dict[int, _Player] = {}  # By the id of each request that is open.
         self._paths = paths
@@ -214,11 +231,27 @@ class _Player:
         for step in self._exchange.steps:
             if step.kind == "client" and self._request_ids.get(repr(step.body.get("id"))) == id:
                 then, now = (canonical(each.get("result") or {}) for each in (step.body, answer))
-                if then != now and not (self._scope.cancel_called or self._answered):
+                if self._differs(step.body, answer) and not (
+                    self._scope.cancel_called or self._answered
+                ):
                     self._diverged = True
                     self._scope.cancel()
                     why = "the answer to the agent's request differs from the recording"
                     self._process.refuse(self._id, f"{why}:\n{difference(then, now)}")
+
+    def _differs(self, then: Json, now: Json) -> bool:
+        """Of a permission, only whether it was given: there are several ways to word a refusal."""
+        for step in self._exchange.steps:
+            match step.kind, step.body:
+                case "agent", {"id": id, "params": {"options": [*options]}} if id == then["id"]:
+                    grants = [
+                        {"outcome": {"outcome": "selected", "optionId": each.get("optionId")}}
+                        for each in options
+                        if isinstance(each, dict) and each.get("kind") == "allow_once"
+                    ]
+                    was, is_now = (each.get("result") in grants for each in (then, now))
+                    return self._process.judges_alike and was != is_now
+        return (then.get("result") or {}) != (now.get("result") or {})
 
     def _name_new_session(self) -> None:
         histories = self._process.replay.histories

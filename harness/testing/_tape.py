@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 FORMAT = "acp-harness-recording"
-VERSION = 1
+VERSION = 2
 
 
 class Header(NamedTuple):
     agent: str
     adapter: str | None  # "named" for a built-in runtime's, "custom" for the user's own.
+    # In version 1 the presets judged otherwise, and no prompt followed a refusal.
+    version: int = VERSION
 
 
 class Entry(NamedTuple):
@@ -22,7 +24,7 @@ class Entry(NamedTuple):
 
 
 def write(path: Path, header: Header, entries: Iterable[Entry]) -> None:
-    lines = [{"format": FORMAT, "version": VERSION, **header._asdict()}]
+    lines = [{"format": FORMAT, "version": VERSION} | header._asdict()]
     lines += [{"process": e.process, "time": round(e.time, 3), e.kind: e.body} for e in entries]
     text = "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines)
     # Half a surrogate pair becomes the JSON escape that it came as.
@@ -38,15 +40,15 @@ def read(path: Path) -> tuple[Header, list[Entry]]:
         (number, parse(line)) for number, line in enumerate(text.split("\n"), 1) if line.strip()
     )
     match next(lines, (0, None))[1]:
-        case {"format": name, "version": version} if name == FORMAT and version != VERSION:
+        case {"format": name, "version": version} if name == FORMAT and version not in (1, VERSION):
             raise ValueError(
-                f"{path} is a recording of version {version!r}, and only version {VERSION} can be "
+                f"{path} is a recording of version {version!r}, and only 1 to {VERSION} can be "
                 "read: record it again, or upgrade"
             )
-        case {"format": name, "version": _, "agent": str(agent), "adapter": adapter} if (
+        case {"format": name, "version": version, "agent": str(agent), "adapter": adapter} if (
             name == FORMAT
         ):
-            header = Header(agent, adapter)
+            header = Header(agent, adapter, version)
         case _:
             raise ValueError(f"{path} is not a recording: its first line is not the header of one")
     return header, [_entry(line, f"{path}, line {number}") for number, line in lines]

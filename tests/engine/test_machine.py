@@ -1,5 +1,6 @@
 import pytest
 import trio
+import trio.lowlevel
 import trio.testing
 from hypothesis import HealthCheck, Phase, given, note, settings
 
@@ -59,6 +60,10 @@ def repair_last(real, session, outcome):
         session.queue.move_to_end(turn)
 
 
+async def no_grace(real, *arguments):
+    pass
+
+
 async def always_gone(real, *arguments):
     return True
 
@@ -80,7 +85,10 @@ MUTATIONS = [
     ),
     ("approved after the cancel", [(Serving, "stop", nothing)]),
     ("two open prompts", [(Session, "_abandon_process", keep_the_process)]),
-    ("busy past the grace", [(Session, "_wait_out_the_grace", lambda *_: trio.sleep(0))]),
+    (
+        "busy past the grace",
+        [(Session, "_wait_out_the_grace", no_grace)],
+    ),
     ("past its deadline", [(Session, "_keep_time", no_clock_in_the_queue)]),
     ("silent past its idle timeout", [(Watch, "heard", nothing)]),
     ("context lost silently", [(Conversation, "note_finished_turn", nothing)]),

@@ -275,7 +275,7 @@ HEADER = '{"format": "acp-harness-recording", "version": 1, "agent": "a", "adapt
         (None, "cannot read"),
         ("", "not a recording"),
         ('{"jsonrpc": "2.0"}', "not a recording"),
-        (HEADER.replace("1", "2"), "version 2"),
+        (HEADER.replace("1", "3"), "version 3"),
         (HEADER + '{"process": 1, "ti', "line 2 is cut short"),
         (HEADER + '\n{"process": 1, "time": 0, "client": {"method": "x"}}', "line 3"),
     ],
