@@ -195,3 +195,15 @@ async def test_a_key_in_a_file_that_the_users_config_names_is_in_reach(rig):
     async with rig.open(provider=None, model=None) as client:
         await rig.say(client, "Hello.")
     assert rig.last.api_key == rig.model.api_key
+
+
+@on("goose", "claude")
+async def test_an_agent_that_goes_on_is_told_why(rig):
+    async def deny(request):
+        return harness.Deny("Not on a Friday.")
+
+    async with rig.open(permissions=deny) as client:
+        response = await rig.use(client, rig.subject.shell("touch a"))
+    assert (response.content, len(rig.model.requests)) == ("done", 2)
+    assert rig.saw("Not on a Friday.")
+    assert not (rig.workspace / "a").exists()
