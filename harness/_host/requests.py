@@ -23,7 +23,7 @@ from .._values.policy import CHANGING, READING, PermissionRequest
 from .._values.questions import Question
 from .._values.settings import Settings
 from . import calls, files
-from .environment import environment
+from .environment import command_environment
 from .judge import Judge, Verdict
 from .owner import RunningTurn, SessionOwner
 from .shell import LONGEST_LINE
@@ -229,7 +229,7 @@ class Host:
                 INVALID_PARAMS, f"{_MOST_TERMINALS} terminals are open: release one."
             )
         # The agent's `env` is left out: it could turn an allowed command into any other.
-        env = environment(self._settings)
+        env = command_environment(self._settings)
         # Another kind of shell would not read the line as it was judged.
         shell = env["SHELL"] if env.get("SHELL", "").endswith(("/bash", "/zsh")) else "sh"
         argv = ["/bin/sh", "-c", 'exec "$0" -c -- "$1" </dev/null 2>&1', shell, line]

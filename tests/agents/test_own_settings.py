@@ -207,3 +207,14 @@ async def test_an_agent_that_goes_on_is_told_why(rig):
     assert (response.content, len(rig.model.requests)) == ("done", 2)
     assert rig.saw("Not on a Friday.")
     assert not (rig.workspace / "a").exists()
+
+
+@on("goose")
+async def test_a_key_in_env_reaches_no_command_that_we_run(rig):
+    login = {"GOOSE_PROVIDER": "openai", "GOOSE_MODEL": "scripted-a"}
+    login |= {"OPENAI_BASE_URL": rig.model.base_url, "OPENAI_API_KEY": rig.model.api_key}
+    env = rig.settings["env"] | login
+    async with rig.open(provider=None, env=env, permissions=COMMANDS) as client:
+        await rig.use(client, rig.subject.shell("env"))
+    assert "OPENAI_BASE_URL=" in result(rig)
+    assert "OPENAI_API_KEY=" not in result(rig)
