@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import attrs
+import trio
 
 from .._acp.rpc import NOT_FOUND
 from .._host.calls import mcp_call, server_names
@@ -17,9 +18,11 @@ from .._util.aliases import Json
 from .._values.errors import AgentError, AgentUnavailable, HarnessError
 from .._values.policy import PermissionRequest
 from .._values.settings import Settings
-from . import codex_home, codex_limits, launch, logins, stand_in
+from . import codex_home, codex_limits, codex_store, launch, logins, stand_in
 from .base import Adapter, AgentSession
 from .codex_home import UserFolder
+from .discreet import DiscreetAdapter
+from .named_stores import KnownStore, own_store
 from .updates import dig, notice, said, text_content
 
 _ENDPOINT = "acp_harness"
@@ -32,7 +35,7 @@ _DEFAULTS: Json = {
 }
 
 
-class Codex(launch.NamedRuntime):
+class Codex(launch.NamedRuntime, KnownStore):
     id = "codex"
     program = "codex-acp"
     package = "@agentclientprotocol/codex-acp"
@@ -64,9 +67,18 @@ class Codex(launch.NamedRuntime):
         adapter = self.command(settings, env)
 
         stand_in.keep_private(user.path)
-        home = user.stand_in() if guarded and user.can_be_replaced else user.path
-        env["CODEX_HOME"] = str(home)
-        databases = Path(env.setdefault("CODEX_SQLITE_HOME", str(user.path)))
+        if user.own:
+            home = databases = user.own
+            tokens = user.logins(with_account=not given)
+            lent, write = user.lend(user.own, tokens), [user.path / name for name in tokens]
+        else:
+            home = user.stand_in() if guarded and user.can_be_replaced else user.path
+            databases, tokens = (
+                self._databases(settings),
+                [*codex_home.LOGINS] * (home != user.path),
+            )
+            lent, write = [], [user.path, databases]
+        env |= {"CODEX_HOME": str(home), "CODEX_SQLITE_HOME": str(databases)}
         with tempfile.TemporaryDirectory(prefix="acp-harness-") as name:
             folder, limits = Path(name).resolve(), codex_limits.NO_PROFILE
             if guarded:
@@ -75,22 +87,36 @@ class Codex(launch.NamedRuntime):
             env["CODEX_CONFIG"] = json.dumps(launch.merged(self._config(settings), limits))
             at_start = launch.merged(self._config_at_start(settings), limits)
             env["CODEX_PATH"] = _write_relay(folder, adapter, at_start, guarded)
-            read = [folder, *stand_in.python_needs("codex_relay.py"), *user.skills]
+            read = [folder, *stand_in.python_needs("codex_relay.py"), *user.skills, *lent]
             read += [Path(given) for given in [adapter.env.get("CODEX_PATH")] if given]
-            needs = self.needs(settings, read=read, write=[user.path, databases])
-            tokens = () if home == user.path else codex_home.LOGINS
+            needs = self.needs(settings, read=read, write=write)
             async with stand_in.carrying_back(user.path, home, tokens):
                 yield attrs.evolve(adapter, env=env, needs=needs)
 
     def _user(self, settings: Settings) -> UserFolder:
         path = settings.workspace / self.folder(settings, "CODEX_HOME", ".codex")
-        return UserFolder(path.resolve(), self.folder(settings, "HOME", ""))
+        return UserFolder(path.resolve(), self.folder(settings, "HOME", ""), own_store(settings))
+
+    def _databases(self, settings: Settings) -> Path:
+        user = self._user(settings).path
+        named = launch.merged(codex_home.config_in(user), settings.agent_config).get("sqlite_home")
+        return user / (named or self.environment(settings).get("CODEX_SQLITE_HOME", ""))
+
+    def shared_store(self, settings: Settings) -> list[Path]:
+        return [self._user(settings).path, self._databases(settings)]
+
+    async def move_to_own_store(self, settings: Settings, own: Settings, id: str) -> str:
+        (shared, databases), folder = self.shared_store(settings), own_store(own)
+        assert folder
+        await trio.to_thread.run_sync(codex_store.move, shared, databases, folder, id)
+        return id
 
     def _config_at_start(self, settings: Settings) -> Json:
         """Some keys count only then, and it makes titles with nothing else. `ps` shows these."""
         chosen = {key: value for key, value in settings.agent_config.items() if key in _DEFAULTS}
         own = codex_home.config_in(self._user(settings).path).get("mcp_servers", {})
         servers = {name: each for name, each in self._servers(settings).items() if name in own}
+        chosen |= {"sqlite_home": str(own_store(settings))} if own_store(settings) else {}
         return launch.merged(_DEFAULTS, chosen) | ({"mcp_servers": servers} if servers else {})
 
     def _config(self, settings: Settings) -> Json:
@@ -148,7 +174,7 @@ class Codex(launch.NamedRuntime):
         super().before_open(settings, version)
         if self.modes(settings):
             codex_home.refuse_allow_rules(_shared_folders(settings))
-            if not (user := self._user(settings)).can_be_replaced:
+            if not ((user := self._user(settings)).can_be_replaced or user.own):
                 way_out = "log in with cli_auth_credentials_store = 'file', "
                 codex_home.refuse_allow_rules([user.path], way_out)
 
@@ -223,7 +249,7 @@ def _words(line: str) -> list[str]:
         return []
 
 
-class _Adapter(launch.NamedAdapter):
+class _Adapter(DiscreetAdapter):
     def __init__(
         self, settings: Settings, emit: Callable[[Json], None], runtime: Codex, user: UserFolder
     ) -> None:
@@ -271,11 +297,12 @@ class _Adapter(launch.NamedAdapter):
             self._outputs[id] = (self._outputs.get(id, "") + data)[-_OUTPUT_CHARS:]
         if update.get("status") in ("completed", "failed") and id in self._outputs:
             update["content"] = text_content(self._outputs.pop(id))
-        self.emit(update)
+        super().update(update)
 
     async def permission(
         self, request: PermissionRequest, params: Json
     ) -> PermissionRequest | None:
+        request = self.without_outside_text(request)
         if call := self._mcp_calls.pop(request.tool_call_id, None):
             request = attrs.evolve(request, input=call.get("arguments"))
             return mcp_call(request, call.get("server"), call["tool"])

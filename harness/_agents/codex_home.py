@@ -2,6 +2,7 @@
 
 No setting turns those rules off, and a command that one allows would run unasked. The stand-in
 holds links to all else. It is never removed, because Codex stores its conversations' paths.
+A principal's own store is a stand-in too, with links to the config and the login alone.
 """
 
 import re
@@ -13,14 +14,15 @@ import attrs
 
 from .._util.aliases import Json
 from .._values.errors import AgentUnavailable
-from . import stand_in
-from .launch import text_of
+from . import stand_in, stores
+from .launch import files_named, text_of
 
 LOGINS = ("auth.json", ".credentials.json")
 _STAND_IN = "acp-harness"
 _STORE = ("sessions", "archived_sessions", "thread-writer-locks")
 _INDEX = ("session_index.jsonl", "session_index.jsonl.lock")
 _PRIVATE = ("config.toml", "history.jsonl", "shell_snapshots", "memories", "log")
+_LENT = ("*.toml", "*.md", ".env", "hooks*", "skills", "prompts", "agents", "plugins")
 _RULE = re.compile(r"prefix_rule\s*\(")
 _STRICT_RULE = re.compile(r"""decision\s*=\s*["'](prompt|forbidden)["']""")
 _UNLESS_IT_ALLOWS = """\
@@ -36,6 +38,7 @@ class UserFolder:
 
     path: Path
     home: Path
+    own: Path | None = None  # A principal's store, which is then Codex's folder.
 
     @property
     def skills(self) -> list[Path]:
@@ -52,12 +55,15 @@ class UserFolder:
 
     def private_patterns(self) -> list[str]:
         """Its logins and conversations, and the config that may hold keys."""
+        if self.own:  # The rest is not there.
+            links = (self.own / name for name in (*LOGINS, "config.toml"))
+            return [str((self.path / link.name).resolve()) for link in links if link.exists()]
         paths = (self.path / name for name in (*LOGINS, *_STORE, *_INDEX, *_PRIVATE))
         return [*(str(path.resolve()) for path in paths if path.exists()), f"{self.path}/*.sqlite*"]
 
     def stand_in(self) -> Path:
         ours = self.path / _STAND_IN
-        (ours / "rules").mkdir(parents=True, exist_ok=True)
+        ours.mkdir(exist_ok=True)
         for name in (*_STORE, "skills"):
             (self.path / name).mkdir(0o700, exist_ok=True)
         for name in _INDEX:
@@ -65,19 +71,44 @@ class UserFolder:
                 (self.path / name).touch(0o600)
         names = {each.name for each in self.path.iterdir() if ".sqlite" not in each.name}
         names -= {_STAND_IN, "rules", "tmp"}
-        stand_in.carry_back(self.path, ours, LOGINS)  # From a process that was killed.
+        self._link(ours, names)
+        return ours
+
+    def logins(self, *, with_account: bool) -> list[str]:
+        """Those to lend to a principal."""
+        if with_account and not self.can_be_replaced:
+            raise AgentUnavailable(
+                "a principal's own store cannot use a Codex login that is in the keyring: log in "
+                "with cli_auth_credentials_store = 'file', or give a Provider with a key"
+            )
+        return [name for name in LOGINS[not with_account :] if (self.path / name).exists()]
+
+    def lend(self, own: Path, logins: list[str]) -> list[Path]:
+        """Link the config and these logins into a principal's store. Returns what may be read."""
+        config = config_in(self.path)
+        values = [value for key, value in config.items() if key.endswith(("_file", "_json"))]
+        named = files_named(values, self.home, self.path)
+        lent = [path for pattern in _LENT for path in self.path.glob(pattern)]
+        lent += [path for path in named if path.parent == self.path]
+        if "auth.json" not in logins:
+            (own / "auth.json").unlink(missing_ok=True)
+        self._link(own, {*(path.name for path in lent), *logins})
+        return [*lent, *named]
+
+    def _link(self, ours: Path, names: set[str]) -> None:
+        stand_in.carry_back(self.path, ours, names & {*LOGINS})  # From a process that was killed.
         for path in (ours / name for name in {*names, "config.toml"}):
             if path.is_file() and not path.is_symlink():
                 path.unlink(missing_ok=True)
+        rules = stores.place_in(ours, "rules/any").parent
         stand_in.link(self.path, ours, names)
         theirs = {path.name: path for path in _rule_files(self.path)}
         for name, path in theirs.items():
             text = re.sub(r"\bprefix_rule\b", "unless_it_allows", text_of(path))
-            stand_in.replace(ours / "rules" / name, (_UNLESS_IT_ALLOWS + text).encode())
+            stand_in.replace(rules / name, (_UNLESS_IT_ALLOWS + text).encode())
         for path in _rule_files(ours):
             if path.name not in theirs:
                 path.unlink(missing_ok=True)
-        return ours
 
 
 def config_in(folder: Path) -> Json:

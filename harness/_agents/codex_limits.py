@@ -53,6 +53,7 @@ def config(settings: Settings, adapter: Command, user: UserFolder, scratch: Path
     paths = {path: access.name.lower() for path, access in rules.items() if os.path.exists(path)}
     if backend:
         paths = {path: access for path, access in paths.items() if access == "write"}
+        paths |= {str(user.own.resolve()): "read"} if user.own else {}
         paths |= {":root": "read"} | ({} if reach.access("/tmp") else {"/tmp": "write"})
     else:
         paths |= {":minimal": "read", str(scratch): "write"}

@@ -11,6 +11,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 import attrs
+import trio
 
 from .._host.calls import mcp_call
 from .._transport.child import Command
@@ -18,9 +19,11 @@ from .._util.aliases import Json
 from .._values.errors import AgentError, AgentUnavailable, AuthRequired
 from .._values.policy import PermissionRequest
 from .._values.settings import Settings
-from . import gemini_home, launch, logins, stand_in
+from . import gemini_home, gemini_store, launch, logins, stand_in
 from .base import Adapter, AgentSession
+from .discreet import DiscreetAdapter
 from .gemini_home import UserFolder
+from .named_stores import KnownStore, own_store
 from .updates import dig, notice, said
 
 _SEARCHES = ("glob", "grep_search", "list_directory")
@@ -30,7 +33,7 @@ _ACCOUNT = logins.Login(
 )
 
 
-class Gemini(launch.NamedRuntime):
+class Gemini(launch.NamedRuntime, KnownStore):
     id = program = "gemini"
     package = "@google/gemini-cli"
     least_version = tested_version = "0.72.0"
@@ -56,7 +59,15 @@ class Gemini(launch.NamedRuntime):
     def _user(self, settings: Settings) -> UserFolder:
         env = {**os.environ, **settings.env}
         home = env.get("GEMINI_CLI_HOME") or env.get("HOME") or Path.home()
-        return UserFolder(settings.workspace / home / ".gemini")
+        return UserFolder(settings.workspace / home / ".gemini", own_store(settings))
+
+    def shared_store(self, settings: Settings) -> list[Path]:
+        return [self._user(settings).path / name for name in gemini_home.WITH_TEXT]
+
+    async def move_to_own_store(self, settings: Settings, own: Settings, id: str) -> str:
+        folders = self._user(settings).store, self._user(own).store
+        await trio.to_thread.run_sync(gemini_store.move, folders[0], folders[1], id)
+        return id
 
     def _way_in(self, settings: Settings) -> str | None:
         if launch.credentials(settings):
@@ -182,7 +193,7 @@ def _folder_of_command(params: Json, workspace: Path) -> str | None:
     return os.path.normpath(folders[0]) if len(folders) == 1 else None
 
 
-class _Adapter(launch.NamedAdapter):
+class _Adapter(DiscreetAdapter):
     def __init__(
         self, settings: Settings, emit: Callable[[Json], None], runtime: Gemini, user: UserFolder
     ) -> None:
@@ -207,11 +218,12 @@ class _Adapter(launch.NamedAdapter):
                 return
         elif id := update.get("toolCallId"):
             update.setdefault("name", id.partition("__")[0])
-        self.emit(update)
+        super().update(update)
 
     async def permission(
         self, request: PermissionRequest, params: Json
     ) -> PermissionRequest | None:
+        request = self.without_outside_text(request)
         if mcp := dig(params, "toolCall", "_meta", "gemini-cli", "mcp"):
             return mcp_call(request, mcp.get("server_name"), mcp.get("tool_name"))
         if request.name == "run_shell_command":

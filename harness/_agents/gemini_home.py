@@ -17,6 +17,9 @@ from .._values.settings import Settings
 from . import launch, stand_in
 from .launch import text_of
 
+WITH_TEXT = ("tmp", "history", "antigravity")
+"""The folders that hold conversations."""
+
 _SYSTEM_POLICIES = ("/etc/gemini-cli/policies", "/Library/Application Support/GeminiCli/policies")
 _STRING_OR_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _VARIABLE = re.compile(
@@ -34,11 +37,12 @@ class UserFolder:
     """The user's own `.gemini`."""
 
     path: Path
+    own: Path | None = None  # A principal's store.
 
     @property
     def store(self) -> Path:
         """Where conversations are kept, in a folder for each workspace."""
-        return self.path / "tmp"
+        return self.own or self.path / "tmp"
 
     @property
     def skills(self) -> list[Path]:
@@ -67,7 +71,7 @@ class UserFolder:
         (ours := home / ".gemini").mkdir(parents=True)
         stand_in.keep_private(self.store)
         (ours / "tmp").symlink_to(self.store)
-        left_out = {"tmp", "history", "projects.json", "settings.json", "GEMINI.md"}
+        left_out = {*WITH_TEXT, "projects.json", "settings.json", "GEMINI.md"}
         left_out |= set() if with_login else {".env", *self.logins()}
         names = [name for name in self._names() if name not in left_out]
         stand_in.link(self.path, ours, names)
@@ -121,6 +125,12 @@ def write_policy(settings: Settings, folder: Path) -> Path:
         {"toolName": _HARMLESS, "decision": "allow"},
         shell,
         {"toolName": "glob", "argsPattern": r'"pattern":"(/|[^"]*(\.\.|[{,]/))', **outside},
+        # After an edit that does not fit, it would show the file to a model, all before asking.
+        {
+            "toolName": "replace",
+            "argsPattern": r'"file_path":"[^"]*\.gemini/[^"]*tmp',
+            "decision": "deny",
+        },
         {"toolName": ("glob", "list_directory"), "argsPattern": r"\.gemini/+tmp", **outside},
     ]
     lines = []
