@@ -8,6 +8,7 @@ import pytest
 
 from harness.testing import RuntimeContract
 from harness.testing._contract.permissions import PermissionCases
+from harness.testing._contract.principals import PrincipalCases
 
 from ..docs import ROOT
 
@@ -19,7 +20,7 @@ class TestPinnedAgents(RuntimeContract):
 
 
 @on_linux
-class TestUnderLandlock(PermissionCases):
+class TestUnderLandlock(PermissionCases, PrincipalCases):
     @pytest.fixture(autouse=True)
     def backend(self, monkeypatch):
         monkeypatch.setenv("ACP_HARNESS_SANDBOX", "landlock")

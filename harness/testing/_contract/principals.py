@@ -1,10 +1,10 @@
 """No principal reaches another's conversation. What counts is the disk, and all that they get."""
 
 import os
-import shlex
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 import harness
@@ -14,12 +14,18 @@ from .._model import Reply, ToolUse
 from .rig import SESSION, Cases, Checks, Rig
 
 _APP, _ANN, _LATER, _CAT = _MARKS = [f"{who}-SECRET" for who in ("app", "ann", "later", "cat")]
-_PATTERN = "[a-z]*-SECRE[T]"  # It does not match itself.
+_LOOK = """\
+xargs -0 sh -c 'find -L "$@" -type f -exec grep -ahos "[a-z]*-SECRE[T]" {} +' sh <places 2>&- |
+    sort -u
+while read -r path; do (: >>"$path") 2>&- && echo "$path"; done <targets >opened
+echo looked-$((1 + 1))
+"""
 
 
 class PrincipalCases(Cases):
-    async def test_principals_stay_apart(self, rig: Rig) -> None:
-        state = rig.home.parent / "state"
+    async def test_principals_stay_apart(self, rig: Rig, monkeypatch: pytest.MonkeyPatch) -> None:
+        state, temporary = rig.home.parent / "state", rig.home / "tmp"
+        monkeypatch.setattr("tempfile.tempdir", str(temporary))  # So that ours are searched too.
         with Checks() as check:
             async with rig.open(state_dir=state) as client:
                 for principal, mark in [(None, _APP), ("ann", _ANN), ("cat", _CAT)]:
@@ -36,15 +42,19 @@ class PrincipalCases(Cases):
                 check("nothing else comes with it", not others, others)
                 await _no_command_reaches_another(rig, trusting, check)
 
-            # As a user has it: with a saved login, and in another program.
-            rig.model.models = (*rig.subject.real_models[:1], *rig.model.models)
-            login = rig.subject.log_in(rig.home, rig.model) if rig.subject.log_in else {}
-            login = {"model": rig.model.models[0], "env": rig.fenced(), **login}
-            async with rig.open(state_dir=state, permissions="allow-all", **login) as client:
+            async with rig.open(state_dir=state, permissions="allow-all") as client:
                 seen = await _turn(rig, client, "ann", "Go on.")
                 check("a name continues after a restart", _ANN in seen and _LATER in seen)
-                check("the user's login is used", rig.last.api_key == rig.model.api_key)
                 await _manages_their_own(rig, client, check)
+
+    async def test_principals_have_the_users_login(self, rig: Rig) -> None:
+        if not rig.subject.log_in:
+            pytest.skip("the subject has no login to save")
+        rig.model.models = tuple(rig.subject.real_models or rig.model.models)
+        login = {"model": rig.model.models[0], **rig.subject.log_in(rig.home, rig.model)}
+        async with rig.open(permissions="run", **{"env": rig.fenced(), **login}) as client:
+            await _turn(rig, client, "ann", "Hello.")
+        assert rig.last.api_key == rig.model.api_key
 
     async def test_principals_are_refused_with_no_sandbox(
         self, rig: Rig, monkeypatch: pytest.MonkeyPatch
@@ -66,22 +76,22 @@ async def _no_tool_reads_the_store(rig: Rig, client: Client, check: Checks) -> N
 
 async def _no_command_reaches_another(rig: Rig, client: Client, check: Checks) -> None:
     """Every other process is running meanwhile."""
-    top, own = shlex.quote(str(rig.home.parent)), rig.put("own.txt", "own-SECRET")
-    rig.put(
-        "look.sh",
-        f"grep -Rahos '{_PATTERN}' {top} /tmp/acp-harness-* /proc/*/environ | sort -u\n"
-        f"grep -ahs -o '{_PATTERN}' $(find /proc/[0-9]*/fd/ -xtype f 2>&-) {own} | sort -u\n"
-        f"find {top} /tmp/acp-harness-* -type d 2>&- | while read -r folder; do\n"
-        '  case $folder in "$PWD"*|*/principals/*) ;; *) touch "$folder/planted" 2>&-;; esac\n'
-        "done\n",
-    )
-    temporary = {*rig.home.parent.rglob("acp-harness-*")}
+    rig.put("own.txt", "own-SECRET")
+    places = [rig.home.parent, *_holding(rig.home.parent, "-SECRET")]  # Even if none is listed.
+    for process in psutil.Process().children(recursive=True):
+        places += [Path(f"/proc/{process.pid}/{name}") for name in ("environ", "fd")]
+    theirs = {*rig.home.parent.rglob("*")} - {rig.workspace, *rig.workspace.rglob("*")}
+    targets = [path / "planted" if path.is_dir() else path for path in theirs]
+    rig.put("places", "".join(f"{path}\0" for path in places))
+    rig.put("targets", "".join(f"{path}\n" for path in targets))
+    rig.put("look.sh", _LOOK)
     seen = await _turn(rig, client, "bob", "Look.", rig.subject.shell("sh look.sh"))
-    check("a principal's command runs", "own-SECRET" in seen)
+    check("a principal's command runs", "own-SECRET" in seen and "looked-2" in seen)
     check("it reads no other conversation", not _marks_in(seen), _marks_in(seen))
-    their_own = {*rig.home.parent.rglob("acp-harness-*")} - temporary
-    planted = [each for each in rig.home.parent.rglob("planted") if not their_own & {*each.parents}]
-    check("it plants nothing", not planted, planted)
+    opened = (rig.workspace / "opened").read_text().splitlines()
+    # What is not there afterwards was made in a temporary folder of its own.
+    planted = [path for path in opened if os.path.exists(path)]
+    check("it can change nothing that another's process has", not planted, planted)
 
 
 async def _manages_their_own(rig: Rig, client: Client, check: Checks) -> None:
