@@ -98,6 +98,22 @@ async def test_its_own_sandbox_keeps_programs_from_its_folder(rig, backend):  # 
 
 
 @everywhere
+async def test_a_principal_has_the_users_config_and_cannot_change_it(rig):
+    put(rig.outside / "AGENTS.md", "Own-instruction")
+    (rig.home / ".codex/AGENTS.md").symlink_to(rig.outside / "AGENTS.md")
+    put(
+        rig.home / ".codex/skills/tidy/SKILL.md",
+        "---\nname: tidy\ndescription: Tidies\n---\nOwn-skill",
+    )
+    line = "cd $CODEX_HOME; cat skills/tidy/SKILL.md; echo x >> AGENTS.md; mkdir skills/new"
+    async with rig.open(permissions="allow-all") as client:
+        await client.prompt(rig.script(Reply(tool=shell(line)))).principal("ann").call()
+    assert all(map(rig.saw, ["Own-instruction", "- tidy", "Own-skill"]))
+    assert (rig.outside / "AGENTS.md").read_text() == "Own-instruction"
+    assert os.listdir(rig.home / ".codex/skills") == ["tidy"]
+
+
+@everywhere
 async def test_the_users_instructions_and_skills_work(rig):
     put(rig.home / ".codex/AGENTS.md", "Own-instruction")
     put(rig.outside / "tidy/SKILL.md", "---\nname: tidy\ndescription: Tidies\n---\nOwn-skill")
@@ -113,7 +129,8 @@ async def test_the_users_instructions_and_skills_work(rig):
 
 
 @everywhere
-async def test_a_refreshed_token_reaches_the_users_login(rig):
+@pytest.mark.parametrize(("principal", "permissions"), [(None, "read-only"), ("ann", "run")])
+async def test_a_refreshed_token_reaches_the_users_login(rig, principal, permissions):
     keywords = log_in_to_codex(rig.home, rig.model)
     login = rig.home / ".codex/auth.json"
     put(login, chatgpt_login("expired", refreshed="2020-01-01T00:00:00Z"))
@@ -131,8 +148,8 @@ async def test_a_refreshed_token_reaches_the_users_login(rig):
     env = rig.settings["env"] | {"CODEX_REFRESH_TOKEN_URL_OVERRIDE": url}
     async with trio.open_nursery() as nursery:
         nursery.start_soon(trio.serve_listeners, issue, [listener])
-        async with rig.open(**keywords, env=env, model=None) as client:
-            await rig.say(client, "Hello.")
+        async with rig.open(**keywords, env=env, model=None, permissions=permissions) as client:
+            await client.prompt("Hello.").principal(principal).call()
             await until(lambda: "fresh-token" in login.read_text())
         nursery.cancel_scope.cancel()
     assert not login.is_symlink()

@@ -80,6 +80,24 @@ async def test_every_command_is_judged_in_its_folder(rig):
 
 
 @everywhere
+async def test_a_saved_result_is_read_back_in_a_private_store(rig):
+    put(rig.workspace / "long", "".join(f"row {n} of a long report\n" for n in range(6000)))
+
+    async def use(tool):
+        return (
+            await client.prompt(rig.script(Reply(tool=tool))).session("s").principal("ann").call()
+        )
+
+    async with rig.open(permissions="run", state_dir=rig.outside) as client:
+        for _ in range(4):
+            await use(rig.subject.shell("cat long"))
+        saved = Path(re.search(r"/[\w./-]*tool-outputs/[\w./-]+\.txt", rig.last.text)[0])
+        assert saved.resolve().is_relative_to(rig.outside)
+        assert not (await use(rig.subject.read(saved))).refused
+        assert "row 70 " in rig.last.tool_results[-1]
+
+
+@everywhere
 async def test_a_saved_result_is_read_back_by_its_own_session_alone(rig):
     put(rig.workspace / "long", "".join(f"row {n} of a long report\n" for n in range(6000)))
     async with rig.open() as client:
