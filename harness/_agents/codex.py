@@ -5,7 +5,7 @@ import re
 import shlex
 import tempfile
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from pathlib import Path
 
 import attrs
@@ -67,30 +67,32 @@ class Codex(launch.NamedRuntime, KnownStore):
         adapter = self.command(settings, env)
 
         stand_in.keep_private(user.path)
+        logged_in: AbstractAsyncContextManager[None]
         if user.own:
             home = databases = user.own
-            tokens = user.logins(with_account=not given)
-            lent, write = user.lend(user.own, tokens), [user.path / name for name in tokens]
+            lent, write = user.lend(user.own), []
+            logged_in = stand_in.keeping_copies(
+                user.path, home, user.logins(with_account=not given)
+            )
         else:
             home = user.stand_in() if guarded and user.can_be_replaced else user.path
-            databases, tokens = (
-                self._databases(settings),
-                [*codex_home.LOGINS] * (home != user.path),
-            )
+            databases = self._databases(settings)
             lent, write = [], [user.path, databases]
+            tokens = () if home == user.path else codex_home.LOGINS
+            logged_in = stand_in.carrying_back(user.path, home, tokens)
         env |= {"CODEX_HOME": str(home), "CODEX_SQLITE_HOME": str(databases)}
-        with tempfile.TemporaryDirectory(prefix="acp-harness-") as name:
-            folder, limits = Path(name).resolve(), codex_limits.NO_PROFILE
-            if guarded:
-                (scratch := folder / "scratch").mkdir()
-                limits = codex_limits.config(settings, adapter, user, scratch)
-            env["CODEX_CONFIG"] = json.dumps(launch.merged(self._config(settings), limits))
-            at_start = launch.merged(self._config_at_start(settings), limits)
-            env["CODEX_PATH"] = _write_relay(folder, adapter, at_start, guarded)
-            read = [folder, *stand_in.python_needs("codex_relay.py"), *user.skills, *lent]
-            read += [Path(given) for given in [adapter.env.get("CODEX_PATH")] if given]
-            needs = self.needs(settings, read=read, write=write)
-            async with stand_in.carrying_back(user.path, home, tokens):
+        async with logged_in:
+            with tempfile.TemporaryDirectory(prefix="acp-harness-") as name:
+                folder, limits = Path(name).resolve(), codex_limits.NO_PROFILE
+                if guarded:
+                    (scratch := folder / "scratch").mkdir()
+                    limits = codex_limits.config(settings, adapter, user, scratch)
+                env["CODEX_CONFIG"] = json.dumps(launch.merged(self._config(settings), limits))
+                at_start = launch.merged(self._config_at_start(settings), limits)
+                env["CODEX_PATH"] = _write_relay(folder, adapter, at_start, guarded)
+                read = [folder, *stand_in.python_needs("codex_relay.py"), *user.skills, *lent]
+                read += [Path(given) for given in [adapter.env.get("CODEX_PATH")] if given]
+                needs = self.needs(settings, read=read, write=write)
                 yield attrs.evolve(adapter, env=env, needs=needs)
 
     def _user(self, settings: Settings) -> UserFolder:

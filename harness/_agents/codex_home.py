@@ -2,7 +2,7 @@
 
 No setting turns those rules off, and a command that one allows would run unasked. The stand-in
 holds links to all else. It is never removed, because Codex stores its conversations' paths.
-A principal's own store is a stand-in too, with links to the config and the login alone.
+A principal's own store is a stand-in too, with links to the config alone, and a copy of the login.
 """
 
 import re
@@ -56,8 +56,8 @@ class UserFolder:
     def private_patterns(self) -> list[str]:
         """Its logins and conversations, and the config that may hold keys."""
         if self.own:  # The rest is not there.
-            links = (self.own / name for name in (*LOGINS, "config.toml"))
-            return [str((self.path / link.name).resolve()) for link in links if link.exists()]
+            files = (self.own / name for name in (*LOGINS, "config.toml"))
+            return [str(path.resolve()) for path in files if path.exists()]
         paths = (self.path / name for name in (*LOGINS, *_STORE, *_INDEX, *_PRIVATE))
         return [*(str(path.resolve()) for path in paths if path.exists()), f"{self.path}/*.sqlite*"]
 
@@ -75,24 +75,22 @@ class UserFolder:
         return ours
 
     def logins(self, *, with_account: bool) -> list[str]:
-        """Those to lend to a principal."""
+        """Those to copy for a principal."""
         if with_account and not self.can_be_replaced:
             raise AgentUnavailable(
                 "a principal's own store cannot use a Codex login that is in the keyring: log in "
                 "with cli_auth_credentials_store = 'file', or give a Provider with a key"
             )
-        return [name for name in LOGINS[not with_account :] if (self.path / name).exists()]
+        return [name for name in LOGINS if with_account or name != "auth.json"]
 
-    def lend(self, own: Path, logins: list[str]) -> list[Path]:
-        """Link the config and these logins into a principal's store. Returns what may be read."""
+    def lend(self, own: Path) -> list[Path]:
+        """Link the config into a principal's store. Returns what may be read."""
         config = config_in(self.path)
         values = [value for key, value in config.items() if key.endswith(("_file", "_json"))]
         named = files_named(values, self.home, self.path)
         lent = [path for pattern in _LENT for path in self.path.glob(pattern)]
         lent += [path for path in named if path.parent == self.path]
-        if "auth.json" not in logins:
-            (own / "auth.json").unlink(missing_ok=True)
-        self._link(own, {*(path.name for path in lent), *logins})
+        self._link(own, {path.name for path in lent})
         return [*lent, *named]
 
     def _link(self, ours: Path, names: set[str]) -> None:

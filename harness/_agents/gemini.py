@@ -245,7 +245,11 @@ class _Adapter(DiscreetAdapter):
         if all(Path(path).is_relative_to(self.settings.workspace) for path in request.paths):
             return False
         saved = self._user.store.glob(f"*/tool-outputs/session-{glob.escape(session_id)}")
-        return await stand_in.only_reads(self.settings, request, [*self._user.skills, *saved])
+        own = (Path(os.path.realpath(self.settings.workspace / path)) for path in request.paths)
+        # Not by the judge, to whom a principal's store is part of our own state.
+        return {path.parent for path in own} <= {*map(Path.resolve, saved)} or (
+            await stand_in.only_reads(self.settings, request, self._user.skills)
+        )
 
     async def refused(self, request: PermissionRequest) -> Json:
         # Its model hears no reason for a rejection or an error, but an unknown option is quoted.

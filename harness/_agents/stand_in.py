@@ -1,11 +1,13 @@
 """A home of ours that stands in for the user's, for an agent that takes settings from files."""
 
+import fcntl
+import json
 import os
 import shlex
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from pathlib import Path
 
 import attrs
@@ -58,11 +60,51 @@ def carry_back(theirs: Path, ours: Path, names: Iterable[str]) -> None:
                 link(theirs, ours, [name])
 
 
+def carrying_back(
+    theirs: Path, ours: Path, names: Sequence[str]
+) -> AbstractAsyncContextManager[None]:
+    return _repeating(lambda: carry_back(theirs, ours, names)) if names else nullcontext()
+
+
 @asynccontextmanager
-async def carrying_back(theirs: Path, ours: Path, names: Sequence[str]) -> AsyncIterator[None]:
+async def keeping_copies(theirs: Path, ours: Path, names: Sequence[str]) -> AsyncIterator[None]:
+    """For an agent that saves a login beside the real file, in a folder that it must not reach.
+
+    The newer of the two replaces the other. The last process to end removes the copies.
+    """
+
+    def level() -> None:
+        for name in names:
+            login, copy = Path(os.path.realpath(theirs / name)), ours / name
+            if not login.exists() or copy.is_symlink():
+                copy.unlink(missing_ok=True)
+            with suppress(OSError, ValueError):  # The user has logged out, or one is half written.
+                times = {each: each.stat().st_mtime_ns for each in (login, copy) if each.is_file()}
+                newer = max(times, key=times.__getitem__)
+                if times.get(login) != times.get(copy) and json.loads(text := newer.read_bytes()):
+                    replace(older := copy if newer == login else login, text)
+                    os.utime(older, ns=(times[newer], times[newer]))
+
+    users = os.open(ours, os.O_RDONLY)
+    try:
+        with suppress(BlockingIOError):
+            fcntl.flock(users, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        level()
+        async with _repeating(level):
+            yield
+    finally:
+        with suppress(OSError):
+            fcntl.flock(users, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            for name in names:
+                (ours / name).unlink(missing_ok=True)
+        os.close(users)
+
+
+@asynccontextmanager
+async def _repeating(step: Callable[[], None]) -> AsyncIterator[None]:
     async def watch() -> None:
-        while names:
-            carry_back(theirs, ours, names)
+        while True:
+            step()
             await trio.sleep(_LOOK_SECONDS)
 
     try:
@@ -70,7 +112,7 @@ async def carrying_back(theirs: Path, ours: Path, names: Sequence[str]) -> Async
             nursery.start_soon(watch)
             yield
     finally:
-        carry_back(theirs, ours, names)
+        step()
 
 
 async def only_reads(settings: Settings, request: PermissionRequest, own: Iterable[Path]) -> bool:

@@ -22,6 +22,7 @@ from .subjects_codex_gemini import CODEX, chatgpt_login, log_in_to_codex
 
 pytestmark = pytest.mark.agents
 everywhere = pytest.mark.usefixtures("backend")
+confined = pytest.mark.parametrize("backend", ["bubblewrap", "landlock"], indirect=True)
 shell = CODEX["shell"]
 
 
@@ -97,8 +98,8 @@ async def test_its_own_sandbox_keeps_programs_from_its_folder(rig, backend):  # 
     assert not (rig.home / ".codex/AGENTS.md").exists()
 
 
-@everywhere
-async def test_a_principal_has_the_users_config_and_cannot_change_it(rig):
+@confined
+async def test_a_principal_has_the_users_config_and_cannot_change_it(rig, backend):  # noqa: F811
     put(rig.outside / "AGENTS.md", "Own-instruction")
     (rig.home / ".codex/AGENTS.md").symlink_to(rig.outside / "AGENTS.md")
     put(
@@ -129,9 +130,11 @@ async def test_the_users_instructions_and_skills_work(rig):
 
 
 @everywhere
-@pytest.mark.parametrize(("principal", "permissions"), [(None, "read-only"), ("ann", "run")])
-async def test_a_refreshed_token_reaches_the_users_login(rig, principal, permissions):
-    keywords = log_in_to_codex(rig.home, rig.model)
+@pytest.mark.parametrize("principal", [None, "ann"])
+async def test_a_refreshed_token_reaches_the_users_login(rig, principal, backend):  # noqa: F811
+    keywords = log_in_to_codex(rig.home, rig.model) | {"state_dir": rig.outside}
+    if principal:
+        keywords |= {"permissions": "allow-all", "sandbox": backend != "none"}
     login = rig.home / ".codex/auth.json"
     put(login, chatgpt_login("expired", refreshed="2020-01-01T00:00:00Z"))
     body = json.dumps({"access_token": rig.model.api_key, "refresh_token": "fresh-token"})
@@ -148,11 +151,29 @@ async def test_a_refreshed_token_reaches_the_users_login(rig, principal, permiss
     env = rig.settings["env"] | {"CODEX_REFRESH_TOKEN_URL_OVERRIDE": url}
     async with trio.open_nursery() as nursery:
         nursery.start_soon(trio.serve_listeners, issue, [listener])
-        async with rig.open(**keywords, env=env, model=None, permissions=permissions) as client:
+        async with rig.open(**keywords, env=env, model=None) as client:
             await client.prompt("Hello.").principal(principal).call()
             await until(lambda: "fresh-token" in login.read_text())
         nursery.cancel_scope.cancel()
     assert not login.is_symlink()
+    assert not [*rig.outside.rglob("auth.json")]
+
+
+@confined
+async def test_a_principal_follows_the_users_login(rig, backend):  # noqa: F811
+    keywords = log_in_to_codex(rig.home, rig.model) | {"state_dir": rig.outside, "model": None}
+    async with rig.open(**keywords, permissions="run") as client:
+        prompt = client.prompt(
+            rig.script(Reply(tool=shell("cat $CODEX_HOME/auth.json; echo $((6 * 7))")))
+        )
+        await prompt.principal("ann").call()
+        assert "42" in rig.last.tool_results[-1]
+        assert rig.saw("fake-refresh-token") == (backend == "landlock")
+        [copy] = rig.outside.rglob("auth.json")
+        put(rig.home / ".codex/auth.json", chatgpt_login("another"))
+        await until(lambda: "another" in copy.read_text())
+        (rig.home / ".codex/auth.json").unlink()
+        await until(lambda: not copy.exists())
 
 
 async def test_a_conversation_moves_between_the_users_folder_and_ours(rig):

@@ -79,8 +79,8 @@ async def test_every_command_is_judged_in_its_folder(rig):
     assert not rig.saw("hidden-text")
 
 
-@everywhere
-async def test_a_saved_result_is_read_back_in_a_private_store(rig):
+@pytest.mark.parametrize("backend", ["bubblewrap", "landlock"], indirect=True)
+async def test_a_saved_result_is_read_back_in_a_private_store(rig, backend):  # noqa: F811
     put(rig.workspace / "long", "".join(f"row {n} of a long report\n" for n in range(6000)))
 
     async def use(tool):

@@ -62,8 +62,6 @@ async def test_a_conversation_that_is_handed_over_moves_once(rig):
         await rig.say(client, "The heron.")
         id = (await client.sessions.names())[SESSION]
         await client.sessions.close(SESSION)
-        if "list" in rig.subject.can:
-            [before] = await client.sessions.list()
         await client.sessions.hand_over(id, to="ann")
         running = client.using(permissions="run")
         # As if a program had been killed after the move, and before it could note that.
@@ -73,7 +71,7 @@ async def test_a_conversation_that_is_handed_over_moves_once(rig):
         assert "The heron." in repr(await running.sessions.load(SESSION, id, principal="ann"))
         assert "The heron." in await turn(rig, running, "ann", "Go on.")
         if "list" in rig.subject.can:
-            assert [s.title for s in await running.sessions.list(principal="ann")] == [before.title]
+            assert [each.id for each in await running.sessions.list(principal="ann")] == [id]
     assert holding(state, "The heron.")
     assert not holding(rig.home, "The heron.")
 
