@@ -106,7 +106,8 @@ class ScriptedAgent(Runtime):
     def command(self, folder: StrPath) -> list[str]:
         """The command that runs this script as a child process.
 
-        The script, as it stands now, and the conversations are kept in `folder`.
+        The script, as it stands now, and the conversations are kept in `folder`. A principal's
+        are kept in the home that they are given.
         """
         home = Path(folder).resolve()
         script, conversations = home / "script.pickle", home / "conversations"

@@ -180,6 +180,8 @@ def _write(data: bytes, stderr: bool) -> None:
 
 async def _main(script_file: Path, conversations: Path) -> None:
     script = pickle.loads(script_file.read_bytes())
+    if not os.access(conversations, os.W_OK):  # A principal's sandbox keeps out what is shared.
+        conversations = Path.home() / conversations.name
     process = ScriptedProcess(script, ConversationFiles(conversations), _write, os._exit)
     await process.serve(trio.lowlevel.FdStream(os.dup(0)))
 

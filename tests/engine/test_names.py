@@ -138,7 +138,7 @@ async def test_an_idle_name_takes_under_a_kilobyte(autojump_clock, tmp_path):
         await trio.sleep(1000)
         agent.received.clear()
         gc.collect()
-        db = client._engine._names.db
+        db = client._engine.names.db
         [[table]] = db.execute(
             "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
         )
