@@ -8,7 +8,6 @@ import trio
 
 from .._acp.seen_ids import SeenIds
 from .._util.groups import open_shielded_nursery
-from .._values.errors import AtCapacity
 from .._values.info import Operation, Statistics
 from .conversation import Conversation
 from .names import Key, Names, Ref, Row
@@ -80,11 +79,8 @@ class Engine:
         self.check_open()
         if store:
             view = view.with_own_store(self.names.folder_of(store))
-        seat = None
-        with trio.move_on_after(view.settings.timeout):
-            seat = await self.pool.seat(ProcessKey(view), None)
-        if not seat:
-            raise AtCapacity("the pool has no room for another process: see `Pool`")
+        until = trio.current_time() + view.settings.timeout
+        seat = await self.pool.seat(ProcessKey(view), None, until)
         try:
             await seat.process.started()
             if needs:

@@ -14,7 +14,7 @@ import attrs
 import trio
 
 from .._host.owner import SessionOwner
-from .._values.errors import ConnectionLost
+from .._values.errors import AtCapacity, ConnectionLost
 from .._values.pool import Pool
 from .process import AgentProcess
 from .services import Services
@@ -131,8 +131,8 @@ class ProcessPool:
         for wish in self._waiting:
             wish.granted.set()
 
-    async def seat(self, key: ProcessKey, occupant: Occupant | None) -> Seat:
-        """Wait for a seat. This is no checkpoint if there is one at once."""
+    async def seat(self, key: ProcessKey, occupant: Occupant | None, until: float) -> Seat:
+        """Wait for a seat, or raise `AtCapacity`. This is no checkpoint if there is one at once."""
         wish = _Wish(key, occupant)
         self._waiting[wish] = self._queues.setdefault(key, OrderedDict())[wish] = None
         try:
@@ -143,9 +143,12 @@ class ProcessPool:
             self.rebalance()
             self.warm_up()
             if not wish.seat and not self._closed:
-                await wish.granted.wait()
+                with trio.move_on_at(until):
+                    await wish.granted.wait()
+            while not wish.seat and self._is_making_room():
+                await trio.lowlevel.checkpoint()
             if not wish.seat:
-                raise ConnectionLost("the client was closed")
+                raise ConnectionLost("the client was closed") if self._closed else no_room()
         except BaseException:
             if wish.seat:
                 wish.seat.leave(still_open=False)
@@ -183,6 +186,10 @@ class ProcessPool:
 
     def _open(self) -> list[_Place]:
         return [p for p in self._places.values() if p.process.alive and not p.process.retired]
+
+    def _is_making_room(self) -> bool:
+        """An idle session that was asked to leave does so in its next step."""
+        return any(s.evicted and s.can_yield for place in self._open() for s in place.seats)
 
     def _may_overlap(self) -> bool:
         # Retired processes give up their places, but may at most double the count.
@@ -298,3 +305,7 @@ class ProcessPool:
             self._review(self._places[process])
         else:
             self._failures.pop(process.view.origin, None)
+
+
+def no_room() -> AtCapacity:
+    return AtCapacity("the pool has no room for another session: see `Pool`")

@@ -16,13 +16,19 @@ MIGRATIONS = [
         "CREATE INDEX by_conversation ON sessions (runtime, workspace, conversation)",
     ],
     [
-        "ALTER TABLE sessions ADD COLUMN store TEXT NOT NULL DEFAULT ''",
-        "ALTER TABLE sessions ADD COLUMN birth TEXT NOT NULL DEFAULT ''",
-        "ALTER TABLE sessions ADD COLUMN has_context INTEGER NOT NULL DEFAULT 1",
-        "ALTER TABLE sessions ADD COLUMN originals TEXT NOT NULL DEFAULT '{}'",
-        "ALTER TABLE sessions ADD COLUMN forget_at REAL",
+        # With row ids, or each index would hold the whole key once more.
+        """CREATE TABLE names (
+            runtime TEXT NOT NULL, workspace TEXT NOT NULL, scope TEXT NOT NULL,
+            principal TEXT NOT NULL, name TEXT NOT NULL, conversation TEXT, holder TEXT,
+            store TEXT NOT NULL DEFAULT '', birth TEXT NOT NULL DEFAULT '',
+            has_context INTEGER NOT NULL DEFAULT 1, originals TEXT NOT NULL DEFAULT '{}',
+            forget_at REAL, PRIMARY KEY (runtime, workspace, scope, principal, name)
+        )""",
+        """INSERT INTO names (runtime, workspace, scope, principal, name, conversation, holder)
+            SELECT * FROM sessions""",
+        "DROP TABLE sessions",
+        "ALTER TABLE names RENAME TO sessions",
         "CREATE INDEX by_deadline ON sessions (forget_at) WHERE forget_at IS NOT NULL",
-        "DROP INDEX by_conversation",
         "CREATE INDEX by_conversation ON sessions (runtime, conversation)",
         """CREATE TABLE counts (
             runtime TEXT, principal TEXT, names INTEGER, PRIMARY KEY (runtime, principal)

@@ -39,7 +39,6 @@ from .._host.serving import Serving
 from .._values import info
 from .._values.errors import (
     AgentUnavailable,
-    AtCapacity,
     HarnessError,
     LimitExceeded,
     SessionBusy,
@@ -51,7 +50,7 @@ from .connection import Connection
 from .conversation import Conversation
 from .orders import Order
 from .output import Outcome, Output
-from .pool import ProcessPool
+from .pool import ProcessPool, no_room
 from .services import logger
 from .turn import Turn
 
@@ -140,11 +139,12 @@ class Session:
             if request.patience < request.scope.deadline:
                 with trio.move_on_at(request.patience):
                     await request.released.wait()
-                self._give_up_if_blocked(request)
+                self._give_up_if_behind(request)
             await request.released.wait()
         if request.outcome is None:
-            self._give_up_if_blocked(request)
-            self.end(request, Failed(request.timed_out()))
+            self._give_up_if_behind(request)
+            obstacle = self._obstacle if request in self.queue else None
+            self.end(request, Failed(obstacle or request.timed_out()))
 
     @trio.lowlevel.enable_ki_protection
     async def _wait_out_the_grace(self, turn: Turn) -> None:
@@ -157,15 +157,10 @@ class Session:
         if turn is self._turn:
             self._abandon_process()
 
-    def _give_up_if_blocked(self, request: Turn | Order) -> None:
-        if request not in self.queue:
-            return
-        if self._turn or request is not next(iter(self.queue)):
-            self.end(
-                request, Failed(SessionBusy(f"session {self.name!r} is busy with another turn"))
-            )
-        elif self._obstacle:
-            self.end(request, Failed(self._obstacle))
+    def _give_up_if_behind(self, request: Turn | Order) -> None:
+        if request in self.queue and (self._turn or request is not next(iter(self.queue))):
+            busy = SessionBusy(f"session {self.name!r} is busy with another turn")
+            self.end(request, Failed(busy))
 
     def _advance(self) -> None:
         """Follows every input. Sends the next prompt if it can, and else rouses the actor."""
@@ -381,13 +376,12 @@ class Session:
         return connection
 
     async def _attach(self, request: Turn | Order) -> Connection:
-        full = AtCapacity("the pool has no room for another session: see `Pool`")
         await self.conversation.move_if_need_be(request.view)
         key = self.conversation.process_key(request)
         pauses = iter(_TRANSIENT_PAUSES)
         while not self._connection:
-            with self._waiting_for(request, full, request.patience):
-                seat = await self._pool.seat(key, self)
+            with self._waiting_for(request, no_room()):
+                seat = await self._pool.seat(key, self, request.patience)
             try:
                 order = request if isinstance(request, Order) and request.adopts else None
                 self._connection = await self.conversation.attach(seat, self, order)
@@ -397,13 +391,13 @@ class Session:
                     self.conversation.start_afresh()
                 if not (key.view.runtime.is_transient(error) and (pause := next(pauses, 0))):
                     raise
-                with self._waiting_for(request, error, math.inf):
+                with self._waiting_for(request, error):
                     await trio.sleep(pause)
         return self._connection
 
     @contextmanager
     def _waiting_for(
-        self, request: Turn | Order, obstacle: HarnessError, until: float
+        self, request: Turn | Order, obstacle: HarnessError, until: float = math.inf
     ) -> Iterator[None]:
         """A wait that leaks nothing if it is cut short, as it is when its request ends."""
         if request.outcome is None:

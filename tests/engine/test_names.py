@@ -129,7 +129,7 @@ async def test_a_principal_has_a_limit_that_costs_nobody_a_name(autojump_clock, 
 
 
 async def test_an_idle_name_takes_under_a_kilobyte(autojump_clock, tmp_path):
-    agent, count = usual_agent(), 1000
+    agent, count = usual_agent(), 400
     pool = Pool(session_ttl=1, forget_after=10**6)
 
     async def held_after(prefix):

@@ -203,3 +203,13 @@ async def test_a_call_that_waits_for_a_process_gives_up_or_is_closed(autojump_cl
                 await client.using(workspace=tmp_path, timeout=5).harness_info()
             nursery.start_soon(wait_in_vain)
             await trio.sleep(1)
+
+
+async def test_a_turn_that_will_not_wait_still_gets_an_idle_sessions_seat(autojump_clock):
+    agent = usual_agent()
+    agent.mcp_is_per_session = False
+    async with open_client(agent, pool=Pool(max_processes=2)) as client:
+        for text in ("mine", "recall"):
+            for who in "abcde":
+                prompt = client.prompt(text).principal(who).session("s").wait_if_busy(0)
+                assert (await prompt.call()).content == "mine"
