@@ -4,21 +4,25 @@ import os
 import re
 import shlex
 import shutil
+import sys
 import tempfile
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 import attrs
+import trio
 
 from .._host.calls import with_kind
 from .._transport.child import Command
 from .._util.aliases import Json
 from .._values.errors import AgentError, AuthRequired, HarnessError
 from .._values.policy import READING, PermissionRequest
+from .._values.sandbox import Sandbox
 from .._values.settings import Settings
-from . import launch, logins, ripgrep, stand_in
+from . import claude_store, launch, logins, ripgrep, stand_in
 from .base import Adapter, AgentSession
+from .named_stores import own_store
 from .updates import dig, notice, refuse_binary, said
 
 _ASKING = ["Read", "Glob", "Grep", "Write", "Edit", "NotebookEdit", "WebFetch", "WebSearch"]
@@ -61,6 +65,17 @@ class Claude(launch.NamedRuntime):
         """Its login is here, and its conversations are in "projects" within."""
         return self.folder(settings, "CLAUDE_CONFIG_DIR", ".claude")
 
+    def shared_store(self, settings: Settings) -> list[Path]:
+        temporary = self.folder(settings, "TMPDIR", "/tmp") / f"claude-{os.getuid()}"
+        logs = self.folder(settings, "XDG_CACHE_HOME", ".cache") / "claude-cli-nodejs"
+        return [self._folder(settings), temporary, logs]
+
+    async def move_to_own_store(self, settings: Settings, own: Settings, id: str) -> str:
+        store = own_store(own)
+        assert store
+        await trio.to_thread.run_sync(claude_store.move, self._folder(settings), store, id)
+        return id
+
     @asynccontextmanager
     async def connect(self, settings: Settings) -> AsyncIterator[Command]:
         env = self.environment(settings) | {
@@ -80,13 +95,12 @@ class Claude(launch.NamedRuntime):
             if given.base_url:
                 env["ANTHROPIC_BASE_URL"] = launch.without_version(given.base_url)
                 env["ANTHROPIC_MODEL"] = env["ANTHROPIC_SMALL_FAST_MODEL"] = settings.model or ""
-        folder = self._folder(settings)
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        stand_in.keep_private(folder / "projects")
-        # Its tokens are in the folder. This file has the account, and servers that it would run.
-        account = self.folder(settings, "CLAUDE_CONFIG_DIR", "") / ".claude.json"
-        with tempfile.TemporaryDirectory(prefix="acp-harness-") as name:
-            ours = Path(name)
+        if not (own_store(settings) or self.needs_own_store(settings)):
+            env["CLAUDE_CODE_DISABLE_AUTO_MEMORY"] = "1"  # Notes from others' conversations.
+        async with AsyncExitStack() as stack:
+            variables, home = await stack.enter_async_context(self._home(settings))
+            env |= variables
+            ours = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="acp-harness-")))
             command = self.command(settings, env)
             hidden = [n for n in self.keys(settings) if n not in settings.env or "ANTHROPIC" in n]
             lines = [f". {shlex.quote(path)}" for path in [env.get("CLAUDE_ENV_FILE")] if path]
@@ -98,9 +112,29 @@ class Claude(launch.NamedRuntime):
                 (ours / "rg").symlink_to(rg)
                 ripgrep.install(ours / "bin", str(ours / "rg"), settings)
                 env = launch.first_on_path(ours / "bin", env) | {"USE_BUILTIN_RIPGREP": "0"}
-            read = [ours, account, *self._key_helper(settings)]
-            needs = self.needs(settings, read=read, write=[folder])
+            read = [ours, *home.read, *self._key_helper(settings)]
+            needs = self.needs(settings, read=read, write=home.write)
             yield attrs.evolve(command, env=env, needs=needs)
+
+    @asynccontextmanager
+    async def _home(self, settings: Settings) -> AsyncIterator[tuple[dict[str, str], Sandbox]]:
+        """The variables that give it its config folder, and what it needs of the user's."""
+        folder = self._folder(settings)
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        stand_in.keep_private(folder / "projects")
+        # Its tokens are in the folder. This file has the account, and servers that it would run.
+        account = self.folder(settings, "CLAUDE_CONFIG_DIR", "") / ".claude.json"
+        if not (store := own_store(settings)):
+            yield {}, Sandbox(read=[account], write=[folder])
+            return
+        variables = {"CLAUDE_CONFIG_DIR": str(store)}
+        if sys.platform == "darwin":  # Its login is in the keychain, under this folder's name.
+            theirs = self.environment(settings).get("CLAUDE_CONFIG_DIR", "")
+            variables["CLAUDE_SECURESTORAGE_CONFIG_DIR"] = theirs
+        config = claude_store.furnish(folder, account, store)
+        names = [] if launch.credentials(settings) else [claude_store.LOGIN]
+        async with stand_in.keeping_copies(folder, store, names):
+            yield variables, Sandbox(read=config)
 
     def _key_helper(self, settings: Settings) -> list[Path]:
         """The files in the command that prints the user's key."""

@@ -22,7 +22,7 @@ from . import codex_home, codex_limits, codex_store, launch, logins, stand_in
 from .base import Adapter, AgentSession
 from .codex_home import UserFolder
 from .discreet import DiscreetAdapter
-from .named_stores import KnownStore, own_store
+from .named_stores import own_store
 from .updates import dig, notice, said, text_content
 
 _ENDPOINT = "acp_harness"
@@ -35,7 +35,7 @@ _DEFAULTS: Json = {
 }
 
 
-class Codex(launch.NamedRuntime, KnownStore):
+class Codex(launch.NamedRuntime):
     id = "codex"
     program = "codex-acp"
     package = "@agentclientprotocol/codex-acp"

@@ -23,7 +23,7 @@ from . import gemini_home, gemini_store, launch, logins, stand_in
 from .base import Adapter, AgentSession
 from .discreet import DiscreetAdapter
 from .gemini_home import UserFolder
-from .named_stores import KnownStore, own_store
+from .named_stores import own_store
 from .updates import dig, notice, said
 
 _SEARCHES = ("glob", "grep_search", "list_directory")
@@ -33,7 +33,7 @@ _ACCOUNT = logins.Login(
 )
 
 
-class Gemini(launch.NamedRuntime, KnownStore):
+class Gemini(launch.NamedRuntime):
     id = program = "gemini"
     package = "@google/gemini-cli"
     least_version = tested_version = "0.72.0"

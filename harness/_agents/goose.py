@@ -5,12 +5,13 @@ import os
 import re
 import sqlite3
 import tempfile
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import attrs
+import trio
 
 from .._acp.rpc import RequestError
 from .._host import files
@@ -22,9 +23,11 @@ from .._util.aliases import Json
 from .._values.errors import AgentError, AgentUnavailable, AuthRequired, HarnessError
 from .._values.events import Diff
 from .._values.policy import PermissionRequest
+from .._values.sandbox import Sandbox
 from .._values.settings import Settings
-from . import goose_servers, launch, logins, stand_in
+from . import goose_servers, launch, logins, stand_in, store_rows, stores
 from .base import Adapter, AgentSession
+from .named_stores import link, matching, own_file, own_store
 from .updates import dig, notice, plan, refuse_binary, said
 
 _KINDS = {"read": "read", "read_image": "read", "tree": "search", "shell": "execute"}
@@ -37,6 +40,9 @@ _SESSION = "_goose/unstable/session"
 _SAVED = re.compile(
     r"The response returned from the tool call was larger [^/]*(/.*/goose_mcp_response_\w+\.txt)"
 )
+_DATABASE = "data/sessions/sessions.db"
+_TOKENS = ("secrets.yaml", "*_oauth", "chatgpt_codex", "databricks", "githubcopilot", "kimicode")
+_CONFIG = ("*.yaml", "*.md", ".goosehints", "custom_providers", "prompts")
 _TODO = "todo__todo_write"
 _TODO_LINE = re.compile(r"^\s*[-*] \[(.)\] +(.+)", re.MULTILINE)
 _FAILURE = re.compile(
@@ -103,7 +109,24 @@ class Goose(launch.NamedRuntime):
             [name for name in env if is_provider_key(name)] if launch.credentials(settings) else []
         )
         env |= goose_servers.variables(settings, hidden)
+        if store := own_store(settings):
+            env["GOOSE_PATH_ROOT"] = str(store)
         command = self.command(settings, env | {"GOOSE_MODE": "approve"}, "acp")
+        needs = self._lend(settings, store) if store else self._share(settings)
+        # It saves long results there, and we read them back for it: so not the sandbox's own.
+        with tempfile.TemporaryDirectory(prefix="acp-harness-", dir=self.state(settings)) as folder:
+            yield attrs.evolve(command, env={**command.env, "TMPDIR": folder}, needs=needs)
+
+    def _lend(self, settings: Settings, store: Path) -> Sandbox:
+        """It would skip hints that are links, so its folder is one. Only some of it is in reach."""
+        config = self.own_folder(settings, "config")
+        (config / "custom_providers").mkdir(parents=True, exist_ok=True)  # Or it may not show.
+        link(store / "config", config)
+        stores.place_in(store, "state/logs")
+        read, tokens = (matching(config, patterns) for patterns in (_CONFIG, _TOKENS))
+        return self.needs(settings, read=read, write=[store, *tokens])
+
+    def _share(self, settings: Settings) -> Sandbox:
         own = [self.own_folder(settings, kind) for kind in ("data", "state")]
         for folder in own:
             stand_in.keep_private(folder)
@@ -113,10 +136,7 @@ class Goose(launch.NamedRuntime):
         database.chmod(0o600)
         config = self.own_folder(settings, "config")
         config.mkdir(parents=True, exist_ok=True)
-        needs = self.needs(settings, write=[config, *own])
-        # It saves long results there, and we read them back for it: so not the sandbox's own.
-        with tempfile.TemporaryDirectory(prefix="acp-harness-", dir=own[1]) as temporary:
-            yield attrs.evolve(command, env={**command.env, "TMPDIR": temporary}, needs=needs)
+        return self.needs(settings, write=[config, *own])
 
     def own_folder(self, settings: Settings, kind: str) -> Path:
         """Its login is in "config", and its conversations are in "data"."""
@@ -125,7 +145,40 @@ class Goose(launch.NamedRuntime):
         return self.xdg_folder(settings, kind)
 
     def _database(self, settings: Settings) -> Path:
+        if store := own_store(settings):
+            return own_file(store, _DATABASE)
         return self.own_folder(settings, "data") / "sessions/sessions.db"
+
+    def state(self, settings: Settings) -> Path:
+        store = own_store(settings)
+        return store / "state" if store else self.own_folder(settings, "state")
+
+    def shared_store(self, settings: Settings) -> list[Path]:
+        return [self.own_folder(settings, kind) for kind in ("data", "state", "config")]
+
+    async def move_to_own_store(
+        self, settings: Settings, own: Settings, id: str, birthmark: str | None = None
+    ) -> str:
+        def move(store: Path) -> str:
+            # Its last ten requests to a model, whoever's they were.
+            for log in self.state(settings).glob("logs/llm_request.?.jsonl"):
+                log.unlink(missing_ok=True)
+            results = store_rows.Results(self.state(settings), store, "state")
+            databases = self._database(settings), self._database(own)
+            return store_rows.move(*databases, id, results, birthmark)
+
+        store = own_store(own)
+        assert store
+        return await trio.to_thread.run_sync(move, store)
+
+    async def birthmark(
+        self, request: Callable[[str, Json], Awaitable[Json]], id: str
+    ) -> str | None:
+        """Its ids are a date and a counter, which repeat in another home and after a delete."""
+        with suppress(AgentError):
+            about = await request(f"{_SESSION}/info", {"sessionId": id})
+            return str(dig(about, "session", "_meta", "createdAt") or "") or None
+        return None
 
     def client_capabilities(self, settings: Settings) -> Json:
         # A tool that the user always allows is not asked about, but it still has to come here.
@@ -212,7 +265,7 @@ class _Adapter(launch.NamedAdapter):
         self._plans: set[str] = set()
         self._old_texts: dict[str, str | None] = {}
         self._saved: set[str] = set()  # The files that hold this session's long results.
-        self._state = runtime.own_folder(settings, "state")
+        self._state = runtime.state(settings)
         self._run: object = None
         self._failure = ""
 
@@ -285,11 +338,18 @@ class _Adapter(launch.NamedAdapter):
         request = with_kind(request, kind)
         if request.name == "read_image":
             return _with_source(request)
-        if kind == "read" and request.paths and self._saved.issuperset(request.paths):
+        if kind == "read" and request.paths and all(map(self._is_saved, request.paths)):
             return None
         if kind == "edit":
             return await self._with_diff(request)
         return request
+
+    def _is_saved(self, path: str) -> bool:
+        """In a principal's own store, a result from an earlier process is theirs too."""
+        if not own_store(self.settings) or "\0" in path or not os.path.isabs(path):
+            return path in self._saved
+        real = Path(os.path.realpath(path))
+        return real.parent.parent == self._state.resolve() and real.match("goose_mcp_response_*")
 
     async def refused(self, request: PermissionRequest) -> None:
         # Its own words tell the model to stop. This joins the turn after them.

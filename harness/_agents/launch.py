@@ -17,8 +17,9 @@ from .._values.policy import PermissionRequest, Policy
 from .._values.provider import Provider
 from .._values.sandbox import Sandbox
 from .._values.settings import Settings
-from .base import Adapter, AgentSession, Runtime
+from .base import Adapter, AgentSession
 from .logins import Login, inherited, named_files
+from .named_stores import KnownStore
 from .updates import notice
 from .versions import Releases
 
@@ -30,7 +31,7 @@ _INSTRUCTION_CHARS = 64 * 1024
 _COMMAND = re.compile(r"[\s\ufeff]*[/$]")
 
 
-class NamedRuntime(Runtime):
+class NamedRuntime(KnownStore):
     program: ClassVar[str]
     package: ClassVar[str]
     least_version: ClassVar[str]  # An older one is refused by `before_open`.

@@ -1,6 +1,8 @@
 """When a principal needs a store of their own on a named agent, and how it is told of one."""
 
 import abc
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import attrs
@@ -44,6 +46,32 @@ class KnownStore(Runtime):
 
 def own_store(settings: Settings) -> Path | None:
     return Path(settings.env[_VARIABLE]) if _VARIABLE in settings.env else None
+
+
+def own_file(store: Path, name: str) -> Path:
+    """A file in a store for us to open. A link there could lead to another principal's."""
+    if (path := stores.place_in(store, name)).is_symlink():
+        path.unlink(missing_ok=True)
+    return path
+
+
+def lend(theirs: Path, store: Path, folder: str, patterns: Iterable[str]) -> list[Path]:
+    """Link from a folder of a store to those of the user's files that match, and return those."""
+    for path in (found := matching(theirs, patterns)):
+        link(stores.place_in(store, folder / path.relative_to(theirs)), path)
+    return found
+
+
+def matching(folder: Path, patterns: Iterable[str]) -> list[Path]:
+    return [path for pattern in patterns for path in folder.glob(pattern)]
+
+
+def link(path: Path, target: Path) -> None:
+    """In place of any file that is there, so that the user's later changes show."""
+    if not path.is_symlink() or path.readlink() != target:
+        with suppress(OSError):  # It is a folder of their own, or another process was quicker.
+            path.unlink(missing_ok=True)
+            path.symlink_to(target)
 
 
 def _stays_in_the_workspace(rule: Rule, settings: Settings) -> bool:

@@ -8,8 +8,9 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
+from secrets import token_hex
 
 import attrs
 import trio
@@ -21,9 +22,10 @@ from .._values.errors import AgentError, AuthRequired, HarnessError
 from .._values.policy import READING, PermissionRequest
 from .._values.sandbox import Sandbox
 from .._values.settings import Settings
-from . import launch, logins, ripgrep, stand_in
+from . import launch, logins, opencode_login, ripgrep, stand_in, store_rows
 from . import opencode_scripts as scripts
 from .base import Adapter, AgentSession
+from .named_stores import lend, own_file, own_store
 from .updates import dig, plan, refuse_binary, said
 from .versions import Releases, numbers
 
@@ -51,7 +53,10 @@ _IMPORTED = time.time()
 _ENDS = 4096  # Of a result, where it says so.
 _VERSION_2 = Releases("@opencode/cli", least="2.1.2", tested="2.2.5")
 _SHARED = (".claude/CLAUDE.md", ".claude/skills", ".agents/skills")
-_OUR_SECRETS = ("OPENCODE_CONFIG_CONTENT",)
+_OUR_SECRETS = ("OPENCODE_CONFIG_CONTENT", "OPENCODE_SERVER_PASSWORD")
+_MOVED = {kind: f"XDG_{kind.upper()}_HOME" for kind in ("data", "state", "cache")}
+# To read, for a principal with a store: the model last chosen, and what it has downloaded.
+_LENT = {"state": ["model.json"], "cache": ["bin/*", "packages/*", "npm/*"]}
 
 
 class OpenCode(launch.NamedRuntime):
@@ -91,8 +96,16 @@ class OpenCode(launch.NamedRuntime):
             env["OPENCODE_AUTH_CONTENT"] = "{}"
         if not settings.trust_workspace:
             env["OPENCODE_DISABLE_PROJECT_CONFIG"] = "1"
-        with tempfile.TemporaryDirectory(prefix="acp-harness-") as name:
-            folder = Path(name)
+        # Version 1 serves all of its store on loopback, and by default to anyone.
+        env["OPENCODE_SERVER_PASSWORD"] = token_hex(16)
+        async with AsyncExitStack() as stack:
+            if store := own_store(settings):
+                env |= {variable: str(store / kind) for kind, variable in _MOVED.items()}
+                env["OPENCODE_DB"] = str(own_file(store, opencode_login.DATABASE))
+                if not launch.credentials(settings):
+                    theirs = self.xdg_folder(settings, "data"), self._database(settings)
+                    await stack.enter_async_context(opencode_login.lent(*theirs, store))
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="acp-harness-")))
             provider = _provider(settings) or self._addresses(settings)
             config = launch.merged(self._config(settings, folder), provider)
             # OpenCode expands these two in the config's text, before it parses it.
@@ -107,14 +120,31 @@ class OpenCode(launch.NamedRuntime):
 
     def _store(self, settings: Settings) -> Path:
         """The folder of its conversations. Its login is there too."""
-        return self.xdg_folder(settings, "data")
+        store = own_store(settings)
+        return store / opencode_login.DATA if store else self.xdg_folder(settings, "data")
+
+    def _database(self, settings: Settings) -> Path:
+        """The shared one."""
+        return self.xdg_folder(settings, "data") / settings.env.get("OPENCODE_DB", "opencode.db")
+
+    def shared_store(self, settings: Settings) -> list[Path]:
+        # These hold the password of the user's own server.
+        services = sorted(self.xdg_folder(settings, "config").glob("service*.json"))
+        return [*(self.xdg_folder(settings, kind) for kind in _MOVED), *services]
+
+    async def move_to_own_store(self, settings: Settings, own: Settings, id: str) -> str:
+        store = own_store(own)
+        assert store
+        databases = self._database(settings), own_file(store, opencode_login.DATABASE)
+        results = store_rows.Results(self._store(settings), store, opencode_login.DATA)
+        return await trio.to_thread.run_sync(store_rows.move, *databases, id, results)
 
     def _needs(self, settings: Settings, folder: Path) -> Sandbox:
         env = self.environment(settings)
         config, state, cache = (self.xdg_folder(settings, k) for k in ("config", "state", "cache"))
         for each in (config, state, cache):
             each.mkdir(parents=True, exist_ok=True)
-        stand_in.keep_private(self._store(settings))
+        stand_in.keep_private(data := self.xdg_folder(settings, "data"))
         home = self.folder(settings, "HOME", "")
         configs = [config, self.folder(settings, "OPENCODE_CONFIG_DIR", str(config))]
         configs.append(home / ".opencode")
@@ -125,11 +155,13 @@ class OpenCode(launch.NamedRuntime):
         named = [Path(path) for path in [env.get("OPENCODE_CONFIG")] if path]
         quoted = re.findall(r"\{file:([^}]+)\}", self._user_config(settings))  # Such as a key.
         named += launch.files_named(quoted, home, config)
-        return self.needs(
-            settings,
-            read=[folder, *configs, *named, *(home / name for name in _SHARED)],
-            write=[self._store(settings), state, cache],
-        )
+        read = [folder, *configs, *named, *(home / name for name in _SHARED)]
+        if not (store := own_store(settings)):
+            return self.needs(settings, read=read, write=[data, state, cache])
+        for kind, patterns in _LENT.items():
+            read += lend(self.xdg_folder(settings, kind), store, f"{kind}/{self.id}", patterns)
+        tokens = lend(data, store, opencode_login.DATA, ["mcp-auth.json"])
+        return self.needs(settings, read=read, write=tokens)
 
     def _config(self, settings: Settings, folder: Path) -> Json:
         policy, path = launch.policy(settings), self.environment(settings).get("PATH", os.defpath)
@@ -151,7 +183,9 @@ class OpenCode(launch.NamedRuntime):
         # A line that is not asked about has no command, and can only open or empty a file.
         is_free = policy.runs_any_command and not callable(policy.base)
         asked = not is_free or any(rule.path for rule in policy.deny)
-        config["shell"] = scripts.shell(folder, shell, hidden, asked=asked)
+        env = self.environment(settings)
+        usual = {name: env.get(name) for name in _MOVED.values() if own_store(settings)}
+        config["shell"] = scripts.shell(folder, shell, dict.fromkeys(hidden) | usual, asked=asked)
         config["plugins"] = [*config.get("plugins", ()), scripts.plugin(folder, asking=asking)]
         files = list(config.get("instructions", ()))
         if not settings.trust_workspace:
@@ -289,7 +323,8 @@ class _Adapter(launch.NamedAdapter):
         filters: bool,
     ) -> None:
         super().__init__(settings, emit, runtime)
-        self._store = os.path.realpath(store)
+        real = re.escape(os.path.realpath(store))
+        self._a_result = re.compile(rf"{real}/(tool-output|shell/\w+)/[\w.]+")
         self._filters = filters  # Whether its searches go through our ripgrep.
         self._is_version_1 = False
         self._was_rejected = False  # Since the model last spoke.
@@ -344,7 +379,7 @@ class _Adapter(launch.NamedAdapter):
         for item in update.get("content") or ():
             text = str(dig(item, "content", "text"))
             for path in map(os.path.realpath, _SAVED.findall(f"{text[:_ENDS]}\n{text[-_ENDS:]}")):
-                if re.fullmatch(f"{re.escape(self._store)}/(tool-output|shell/\\w+)/[\\w.]+", path):
+                if self._a_result.fullmatch(path):
                     self._saved.add(path)
 
     async def _search(self, request: PermissionRequest) -> PermissionRequest | None:
@@ -360,7 +395,11 @@ class _Adapter(launch.NamedAdapter):
         path = dig(request.input, "filePath" if self._is_version_1 else "path")
         tools = ("read",) if self._is_version_1 else ("read", "grep")
         is_absolute = isinstance(path, str) and path.startswith("/") and "\0" not in path
-        return request.name in tools and is_absolute and os.path.realpath(path) in self._saved
+        if request.name not in tools or not is_absolute:
+            return False
+        real = os.path.realpath(path)
+        # In a principal's own store, one from an earlier process is theirs too.
+        return real in self._saved or bool(own_store(self.settings) and self._a_result.match(real))
 
     async def permission(
         self, request: PermissionRequest, params: Json

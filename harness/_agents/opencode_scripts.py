@@ -3,7 +3,7 @@
 import os
 import shlex
 import shutil
-from collections.abc import Iterable
+from collections.abc import Mapping
 from pathlib import Path
 
 from .._values import protected
@@ -56,10 +56,14 @@ _PLUGIN = """export default {
 """
 
 
-def shell(folder: Path, program: str, hidden: Iterable[str], *, asked: bool) -> str:
-    """A shell without the `hidden` variables. With `asked`, it runs nothing unasked."""
+def shell(folder: Path, program: str, variables: Mapping[str, str | None], *, asked: bool) -> str:
+    """A shell with these variables, or without. With `asked`, it runs nothing unasked."""
     run = f'exec {shlex.quote(program)} "$@"'
-    write_program(folder / "sh", f"unset {shlex.join(hidden)}", _ASKED_ABOUT * asked, run)
+    lines = [
+        shlex.join(["unset", name] if value is None else ["export", f"{name}={value}"])
+        for name, value in variables.items()
+    ]
+    write_program(folder / "sh", *lines, _ASKED_ABOUT * asked, run)
     return str(folder / "sh")
 
 

@@ -1,0 +1,44 @@
+"""A config folder for Claude that holds one principal's conversations, and the user's config."""
+
+import json
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from . import launch, stand_in, stores
+from .named_stores import lend, own_file
+
+LOGIN = ".credentials.json"
+# By name, since most of what else is there holds the text of conversations.
+_CONFIG = (
+    *("settings.json", "*.md", "*.sh", "*.py", "*.js", "hooks", "scripts", "rules", "agents"),
+    *("commands", "skills", "output-styles", "plugins/cache", "plugins/marketplaces"),
+    *("plugins/installed_plugins.json", "plugins/known_marketplaces.json"),
+)
+_OF_THE_ACCOUNT = ("oauthAccount", "primaryApiKey", "customApiKeyResponses", "mcpServers", "env")
+_OF_A_CONVERSATION = (
+    *("projects/*/{}", "tasks/{}", "todos/{}-*", "file-history/{}", "session-env/{}"),
+    *("debug/{}.txt", "projects/*/{}.jsonl"),
+)
+
+
+def furnish(theirs: Path, account: Path, store: Path) -> list[Path]:
+    """Returns what Claude reads through links. The account's file has prompts too, so not that."""
+    saved = {}
+    with suppress(ValueError):
+        saved = dict(json.loads(launch.text_of(account)))
+    kept = {key: saved[key] for key in _OF_THE_ACCOUNT if key in saved}
+    stand_in.replace(own_file(store, ".claude.json"), json.dumps(kept).encode())
+    return lend(theirs, store, "", _CONFIG)
+
+
+def move(theirs: Path, store: Path, id: str) -> None:
+    if not re.fullmatch(r"[\da-f-]{36}", id):
+        return
+    for pattern in _OF_A_CONVERSATION:
+        for path in list(theirs.glob(pattern.format(id))):
+            to = own_file(store, str(path.relative_to(theirs)))
+            if path.suffix == ".jsonl":  # It names the files of its long results.
+                old, new = (bytes(each.with_suffix("")) for each in (path, to))
+                stand_in.replace(to, path.read_bytes().replace(old, new))
+            stores.move(path, to)
