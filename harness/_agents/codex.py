@@ -28,6 +28,7 @@ from .updates import dig, notice, said, text_content
 _ENDPOINT = "acp_harness"
 _KEY_VARIABLE = "ACP_HARNESS_API_KEY"
 _OUTPUT_CHARS = 1024 * 1024
+_STILL_CLOSING = re.compile("in use by another Codex client|is closing; retry|failed to archive")
 _DEFAULTS: Json = {
     "check_for_update_on_startup": False,
     "agents": {"enabled": False},  # These and goals go on calling the model after their turn.
@@ -187,7 +188,8 @@ class Codex(launch.NamedRuntime):
         return launch.with_instructions(params, texts)
 
     def is_transient(self, error: HarnessError) -> bool:
-        return "in use by another Codex client" in str(error)
+        details = dig(error.data, "details") if isinstance(error, AgentError) else ""
+        return bool(_STILL_CLOSING.search(f"{error} {details}"))
 
     async def is_gone(self, error: AgentError, session: AgentSession, params: Json) -> bool:
         # Deleting a conversation archives it.

@@ -138,6 +138,8 @@ def _confine(
     command: Command, settings: Settings, found: Backend, brief: bool, stack: ExitStack
 ) -> Command:
     env = dict(command.env)
+    if isinstance(settings.sandbox, Partition) and settings.sandbox.home:
+        env["HOME"] = str(settings.sandbox.own)  # Even if its runtime does not pass `env` on.
     user = env.get("HOME") or os.path.expanduser("~")
     plan = Plan(settings, hides=found.hides, brief=brief)
     if not (command.needs or plan.own):  # It could not make these, beside what is out of reach.

@@ -259,6 +259,11 @@ class Plan:
             self._lend([folder], Access.WRITE)
 
     def _add_needs(self, needs: Sandbox, env: Mapping[str, str]) -> None:
+        if self._partition.home:  # What it changes there would be shared.
+            write = (
+                p for p in needs.write if self._is_in_own(str(p)) or not within(str(p), self._home)
+            )
+            needs = Sandbox(read=needs.read, write=write)
         self._grant(needs)
         for folder in needs.read if self.own else needs.write:
             for link, access in home.linked_config(str(folder)):

@@ -76,16 +76,28 @@ async def test_a_conversation_that_is_handed_over_moves_once(rig):
     assert not holding(rig.home, "The heron.")
 
 
+@on("codex")
+async def test_a_refused_delete_shows_no_conversation(rig):
+    async with rig.open() as client:
+        await turn(rig, client, "ann", "The heron.")
+        [chat] = holding(rig.home / ".codex/sessions", "The heron.")
+        patch = f"apply_patch <<'EOF'\n*** Begin Patch\n*** Delete File: {chat}\n*** End Patch\nEOF"
+        assert "heron" not in await turn(rig, client, "bob", "Delete.", rig.subject.shell(patch))
+
+
 @on("gemini")
 async def test_an_edit_that_does_not_fit_shows_no_conversation(rig):
-    async with rig.open() as client:
+    async with rig.open(agent_config={"tools": {"disableLLMCorrection": False}}) as client:
         await turn(rig, client, "ann", "The heron.")
         [chat] = holding(rig.home, "The heron.")
         edit = {"file_path": str(chat), "instruction": "Mend it", "new_string": "b"}
         tools = [
-            harness.testing.ToolUse("replace", edit | {"old_string": old}) for old in ("zzz", "The")
+            harness.testing.ToolUse("replace", edit | {"old_string": old})
+            for old in ("zzz", "sessionId")
         ]
         assert "heron" not in await turn(rig, client, "bob", "Edit.", *tools)
+        assert all("policy" in result for result in rig.last.tool_results)
+        assert len(rig.last.tool_results) == 2
 
 
 @on("codex", "gemini")
@@ -97,7 +109,7 @@ async def test_with_the_sandbox_off_each_has_a_store_all_the_same(rig, monkeypat
     assert not holding(rig.home, "The heron.")
 
 
-def as_a_command(rig, **more):
+def as_a_command(rig, lend=True):
     options = {"baseURL": rig.model.base_url, "apiKey": rig.model.api_key}
     provider = {
         "npm": "@ai-sdk/openai-compatible",
@@ -112,9 +124,8 @@ def as_a_command(rig, **more):
         workspace=rig.workspace,
         env=rig.fenced(),
         state_dir=rig.outside / "state",
-        sandbox=harness.Sandbox(read=[file, *installed]),
+        sandbox=harness.Sandbox(read=[file, *installed]) if lend else None,
         permissions="allow-all",
-        **more,
     )
 
 
@@ -136,7 +147,7 @@ async def test_an_unknown_agent_has_a_home_for_each_principal(rig):
         assert "git version" in rig.last.tool_results[-1]
         assert "ann-SECRET" not in seen
         assert "old-SECRET" not in seen
-
+    async with as_a_command(rig, lend=False) as client:
         await client.sessions.hand_over(id, to="cat")
         await client.sessions.load(SESSION, id, principal="cat")
         seen = await turn(rig, client, "cat", "Look.", look())

@@ -78,6 +78,13 @@ async def test_no_named_path_is_a_shared_store(lab, own):
     assert output == f"{own}/chats.db {own}/.local/share /v1 {lab.work}"
 
 
+async def test_a_runtime_that_knows_only_the_users_home_shares_nothing(lab, own):
+    env, chat, settings = lab.env, put(lab.home / ".agent/chat"), at_home(lab, own)
+    lab.env, lab.needs = env, harness.Sandbox(write=[chat.parent, lab.temporary])
+    assert await lab.access(chat, put(lab.temporary / "a"), settings=settings) == ["", "rw"]
+    assert await lab.sh("echo ~", settings) == str(own)
+
+
 async def test_programs_are_found_by_way_of_either_home(lab, own):
     put(lab.home / ".rustup/version", "1.0")
     put(lab.home / ".cargo/bin/cargo", "#!/bin/sh\ncat $HOME/.rustup/version").chmod(0o700)

@@ -97,23 +97,24 @@ async def _no_command_reaches_another(rig: Rig, client: Client, check: Checks) -
 async def _manages_their_own(rig: Rig, client: Client, check: Checks) -> None:
     sessions, can = client.sessions, rig.subject.can
     id = (await sessions.names(principal="ann"))[SESSION]
+    ids = {id}
     if "fork" in can:
-        fork = await sessions.fork(SESSION, "copy", principal="ann")
+        ids.add((await sessions.fork(SESSION, "copy", principal="ann")).id)
         await client.prompt("Go on.").session("copy").principal("ann").call()
         check("a fork has the conversation", _ANN in rig.last.text)
-        if "delete" in can:
-            await sessions.delete(fork.id, principal="ann")
-    await sessions.close(SESSION, principal="ann")
+    for name in ("copy", SESSION):
+        await sessions.close(name, principal="ann")
     if "list" in can:
-        listed = [each.id for each in await sessions.list(principal="ann")]
-        check("they list their own", id in listed and len(listed) <= 2, listed)
+        listed = {each.id for each in await sessions.list(principal="ann")}
+        check("they list their own", listed == ids, listed)
     if "load" in can:
         history = repr(await sessions.load("again", id, principal="ann"))
         check("they load all of it", _ANN in history and _LATER in history, history)
     if "delete" in can:
-        await sessions.delete(id, principal="ann")
+        await sessions.delete(deleted := min(ids - {id} or ids), principal="ann")
         if "list" in can:
-            check("they delete it", not await sessions.list(principal="ann"))
+            listed = {each.id for each in await sessions.list(principal="ann")}
+            check("they delete one", listed == ids - {deleted}, listed)
 
 
 async def _turn(rig: Rig, client: Client, principal: str | None, text: str, *tools: ToolUse) -> str:
