@@ -186,10 +186,13 @@ class Runtime(abc.ABC):
         """
         return stores.with_own_home(settings, folder)
 
-    async def move_to_own_store(self, settings: Settings, own: Settings, id: str) -> str | None:
+    async def move_to_own_store(
+        self, settings: Settings, own: Settings, id: str, birthmark: str | None
+    ) -> str | None:
         """Move a conversation from the shared store to that of `own`, and return its id there.
 
-        With None it cannot be moved, and goes on in the shared store.
+        With None it cannot be moved, and goes on in the shared store. One that lacks the
+        `birthmark` that was recorded is another's, and must stay where it is.
         """
         return None
 

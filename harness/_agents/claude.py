@@ -70,7 +70,9 @@ class Claude(launch.NamedRuntime):
         logs = self.folder(settings, "XDG_CACHE_HOME", ".cache") / "claude-cli-nodejs"
         return [self._folder(settings), temporary, logs]
 
-    async def move_to_own_store(self, settings: Settings, own: Settings, id: str) -> str:
+    async def move_to_own_store(
+        self, settings: Settings, own: Settings, id: str, birthmark: str | None
+    ) -> str:
         store = own_store(own)
         assert store
         await trio.to_thread.run_sync(claude_store.move, self._folder(settings), store, id)

@@ -108,7 +108,9 @@ class Codex(launch.NamedRuntime):
     def shared_store(self, settings: Settings) -> list[Path]:
         return [self._user(settings).path, self._databases(settings)]
 
-    async def move_to_own_store(self, settings: Settings, own: Settings, id: str) -> str:
+    async def move_to_own_store(
+        self, settings: Settings, own: Settings, id: str, birthmark: str | None
+    ) -> str:
         (shared, databases), folder = self.shared_store(settings), own_store(own)
         assert folder
         await trio.to_thread.run_sync(codex_store.move, shared, databases, folder, id)

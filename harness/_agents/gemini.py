@@ -64,7 +64,9 @@ class Gemini(launch.NamedRuntime):
     def shared_store(self, settings: Settings) -> list[Path]:
         return [self._user(settings).path / name for name in gemini_home.WITH_TEXT]
 
-    async def move_to_own_store(self, settings: Settings, own: Settings, id: str) -> str:
+    async def move_to_own_store(
+        self, settings: Settings, own: Settings, id: str, birthmark: str | None
+    ) -> str:
         folders = self._user(settings).store, self._user(own).store
         await trio.to_thread.run_sync(gemini_store.move, folders[0], folders[1], id)
         return id

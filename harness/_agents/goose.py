@@ -157,7 +157,7 @@ class Goose(launch.NamedRuntime):
         return [self.own_folder(settings, kind) for kind in ("data", "state", "config")]
 
     async def move_to_own_store(
-        self, settings: Settings, own: Settings, id: str, birthmark: str | None = None
+        self, settings: Settings, own: Settings, id: str, birthmark: str | None
     ) -> str:
         def move(store: Path) -> str:
             # Its last ten requests to a model, whoever's they were.

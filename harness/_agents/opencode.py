@@ -132,7 +132,9 @@ class OpenCode(launch.NamedRuntime):
         services = sorted(self.xdg_folder(settings, "config").glob("service*.json"))
         return [*(self.xdg_folder(settings, kind) for kind in _MOVED), *services]
 
-    async def move_to_own_store(self, settings: Settings, own: Settings, id: str) -> str:
+    async def move_to_own_store(
+        self, settings: Settings, own: Settings, id: str, birthmark: str | None
+    ) -> str:
         store = own_store(own)
         assert store
         databases = self._database(settings), own_file(store, opencode_login.DATABASE)

@@ -135,7 +135,7 @@ class Conversation:
         if not await self._is_still_recorded(ref):
             return  # Attaching tells of the loss.
         own = view.with_own_store(self._names.folder_of(principal))
-        if id := await runtime.move_to_own_store(view.settings, own.settings, ref.id):
+        if id := await runtime.move_to_own_store(view.settings, own.settings, ref.id, _mark(ref)):
             self.ref = Ref(id, principal, ref.birth)
             await self._names.own(self.ref, self.key.scope, principal)
             await self.save()
@@ -152,7 +152,8 @@ class Conversation:
         if not (scope or principal or name):
             await self._names.disown(ref := Ref(id, store), token_hex(8))
         else:
-            ref = Ref(id, store, await birthmark(process, id) or token_hex(8))
+            mark = await process.view.runtime.birthmark(process.request, id)
+            ref = Ref(id, store, token_hex(8) + (_BY_THE_AGENT + mark if mark else ""))
             await self._names.own(ref, scope, principal)
         return ref
 
@@ -161,8 +162,8 @@ class Conversation:
         return all(each.ref == ref for each in recorded)
 
     async def _check_birth(self, ref: Ref, process: AgentProcess) -> None:
-        same = await has_its_birthmark(process, ref)
-        if not (await self._is_still_recorded(ref) if same is None else same):
+        # Both, since two conversations can have one mark, such as the second of their creation.
+        if await has_its_birthmark(process, ref) is False or not await self._is_still_recorded(ref):
             raise SessionLost(f"conversation {ref.id!r} is lost: the agent has reused its id")
 
     # Its place on a process.
@@ -240,12 +241,11 @@ class Conversation:
         raise kept
 
 
-async def birthmark(process: AgentProcess, id: str) -> str | None:
-    mark = await process.view.runtime.birthmark(process.request, id)
-    return mark and _BY_THE_AGENT + mark
+def _mark(ref: Ref) -> str | None:
+    return ref.birth.partition(_BY_THE_AGENT)[2] or None
 
 
 async def has_its_birthmark(process: AgentProcess, ref: Ref) -> bool | None:
     """None if the agent cannot tell."""
-    mark = await birthmark(process, ref.id) if ref.birth.startswith(_BY_THE_AGENT) else None
-    return None if mark is None else mark == ref.birth
+    mark = _mark(ref) and await process.view.runtime.birthmark(process.request, ref.id)
+    return mark == _mark(ref) if mark else None

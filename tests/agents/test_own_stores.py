@@ -215,7 +215,7 @@ async def test_opencodes_server_wants_a_password_that_commands_lack(rig, pinned)
 
 
 @on("goose")
-@pytest.mark.parametrize("permissions", ["read-only"])
+@pytest.mark.parametrize("permissions", ["read-only", "run"])
 async def test_an_id_that_goose_reused_for_another_program_is_lost(rig, pinned, permissions):
     database = rig.home / ".goose/data/sessions/sessions.db"
     async with rig.open(state_dir=rig.outside) as client:

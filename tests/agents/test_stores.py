@@ -67,7 +67,7 @@ async def test_a_conversation_that_is_handed_over_moves_once(rig):
         # As if a program had been killed after the move, and before it could note that.
         view = running._view
         own = view.with_own_store(client._engine.names.folder_of("ann"))
-        await view.runtime.move_to_own_store(view.settings, own.settings, id)
+        await view.runtime.move_to_own_store(view.settings, own.settings, id, None)
         assert "The heron." in repr(await running.sessions.load(SESSION, id, principal="ann"))
         assert "The heron." in await turn(rig, running, "ann", "Go on.")
         if "list" in rig.subject.can:

@@ -42,7 +42,7 @@ class Homely(harness.Runtime):
     def needs_own_store(self, settings):
         return settings.permissions == "allow-all"
 
-    async def move_to_own_store(self, settings, own, id):
+    async def move_to_own_store(self, settings, own, id, birthmark):
         if self.can_move:
             shared, theirs = (self.homes[each.env.get("HOME")] for each in (settings, own))
             theirs._conversations.append(f"moved{id}", shared._conversations.read(id))
