@@ -126,17 +126,21 @@ class Claude(launch.NamedRuntime):
         stand_in.keep_private(folder / "projects")
         # Its tokens are in the folder. This file has the account, and servers that it would run.
         account = self.folder(settings, "CLAUDE_CONFIG_DIR", "") / ".claude.json"
-        if not (store := own_store(settings)):
+        own = own_store(settings)
+        if not (own or stand_in.guards_its_config(settings)):
             yield {}, Sandbox(read=[account], write=[folder])
             return
-        variables = {"CLAUDE_CONFIG_DIR": str(store)}
-        if sys.platform == "darwin":  # Its login is in the keychain, under this folder's name.
-            theirs = self.environment(settings).get("CLAUDE_CONFIG_DIR", "")
-            variables["CLAUDE_SECURESTORAGE_CONFIG_DIR"] = theirs
-        config = claude_store.furnish(folder, account, store)
-        names = [] if launch.credentials(settings) else [claude_store.LOGIN]
-        async with stand_in.keeping_copies(folder, store, names):
-            yield variables, Sandbox(read=config)
+        with tempfile.TemporaryDirectory(prefix="acp-harness-") as name:
+            store = own or Path(name).resolve()
+            variables = {"CLAUDE_CONFIG_DIR": str(store)}
+            if sys.platform == "darwin":  # Its login is in the keychain, under this folder's name.
+                theirs = self.environment(settings).get("CLAUDE_CONFIG_DIR", "")
+                variables["CLAUDE_SECURESTORAGE_CONFIG_DIR"] = theirs
+            config = claude_store.furnish(folder, account, store)
+            write = [] if own else [store, *claude_store.share_conversations(folder, store)]
+            names = [] if launch.credentials(settings) else [claude_store.LOGIN]
+            async with stand_in.keeping_copies(folder, store, names):
+                yield variables, Sandbox(read=config, write=write)
 
     def _key_helper(self, settings: Settings) -> list[Path]:
         """The files in the command that prints the user's key."""

@@ -1,4 +1,4 @@
-"""A config folder for Claude that holds one principal's conversations, and the user's config."""
+"""A config folder for Claude that links to the user's config, which it then cannot change."""
 
 import json
 import re
@@ -30,6 +30,14 @@ def furnish(theirs: Path, account: Path, store: Path) -> list[Path]:
     kept = {key: saved[key] for key in _OF_THE_ACCOUNT if key in saved}
     stand_in.replace(own_file(store, ".claude.json"), json.dumps(kept).encode())
     return lend(theirs, store, "", _CONFIG)
+
+
+def share_conversations(theirs: Path, store: Path) -> list[Path]:
+    """For a folder that stands in for the user's only to keep their config from being changed."""
+    names = sorted({pattern.partition("/")[0] for pattern in _OF_A_CONVERSATION})
+    for name in names:
+        (theirs / name).mkdir(0o700, exist_ok=True)
+    return lend(theirs, store, "", names)
 
 
 def move(theirs: Path, store: Path, id: str) -> None:

@@ -13,6 +13,7 @@ from pathlib import Path
 import attrs
 import trio
 
+from .. import _sandbox
 from .._host.judge import permits
 from .._util.groups import open_service_nursery
 from .._values.policy import PermissionRequest, Policy, Rule
@@ -121,6 +122,12 @@ async def only_reads(settings: Settings, request: PermissionRequest, own: Iterab
     allow = [Rule(kind="read", path=folder.resolve()) for folder in own]
     wider = Policy(allow=allow, deny=[*policy.deny, Rule(kind="search")])
     return policy.guards_paths and await permits(attrs.evolve(settings, permissions=wider), request)
+
+
+def guards_its_config(settings: Settings) -> bool:
+    """Whether a command could otherwise change the agent's config, and so what the user runs."""
+    policy = Policy.of(settings.permissions)
+    return policy.guards_paths and policy.may_run_programs and bool(_sandbox.backend(settings))
 
 
 def python_line(script: str, *arguments: str) -> str:

@@ -20,16 +20,15 @@ from .._values.sandbox import Partition, Sandbox
 from .._values.servers import StdioServer
 from .._values.settings import Settings
 from . import git, guarded, home, programs
-from .reach import Access, Listed, Reach, entries, within
+from .reach import Access, Listed, Reach, entries, text_of, within
 
 SEARCHED = re.compile(
     r"(PYTHON|NODE_|LD_LIBRARY_|CLASS|GEM_)PATH|VIRTUAL_ENV|SSL_CERT_DIR|JAVA_HOME"
 )
 _NOT_NAMING = ("HOME", "PATH", "TMPDIR", "PWD", "OLDPWD", "XDG_RUNTIME_DIR")
-_CONFIG = (".json", ".jsonc", ".toml", ".yaml", ".yml", ".md", *home.CERTIFICATES)
 
 _Kept: TypeAlias = Literal["data", "file", "config"]
-"""Which of the paths that a command names it keeps: all, or to read, files or config files."""
+"""Which paths that a command names it keeps: all, or to read, any file or any but a store."""
 
 
 class Plan:
@@ -243,7 +242,7 @@ class Plan:
                 continue
             elif kept == "data":
                 self._add_data(path)
-            elif isfile(path) and (kept == "file" or path.endswith(_CONFIG)):
+            elif isfile(path) and (kept == "file" or not _may_hold_conversations(path)):
                 self._lend([path])
 
     def _add_data(self, path: str) -> None:
@@ -286,3 +285,7 @@ class Plan:
         paths = {f"{each}/{name}" for each in self._homes for name in home.CREDENTIAL_STORES}
         paths |= {home.path(self._home, env, name) for name in home.CREDENTIAL_STORES}
         return [self.reach.resolve(path) for path in paths if os.access(path, os.F_OK)]
+
+
+def _may_hold_conversations(file: str) -> bool:
+    return file.endswith((".jsonl", ".ndjson", ".log")) or text_of(file, 13) == "SQLite format"
