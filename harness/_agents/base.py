@@ -71,7 +71,7 @@ class Adapter:
         """The agent asks permission, and `request` is how plain ACP reads its `params`.
 
         Returns what the policy should judge, or None for something that needs no permission.
-        A terminal that no request announced comes here too, with no `params`.
+        A terminal or a read that no request announced comes here too, with no `params`.
         """
         return request
 

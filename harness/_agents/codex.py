@@ -11,6 +11,7 @@ from pathlib import Path
 import attrs
 import trio
 
+from .. import _sandbox
 from .._acp.rpc import NOT_FOUND
 from .._host.calls import mcp_call, server_names
 from .._transport.child import Command
@@ -79,6 +80,11 @@ class Codex(launch.NamedRuntime):
             home = user.stand_in() if guarded and user.can_be_replaced else user.path
             databases = self._databases(settings)
             lent, write = [], [user.path, databases]
+            if home != user.path and stand_in.guards_its_config(settings) and not _hides(settings):
+                # Its own sandbox cannot nest here. It fills new databases from its files.
+                databases, lent, write = home, [user.path], [home, *user.conversations]
+                write += [user.path / name for name in user.logins(with_account=True)]
+                write = list(filter(Path.exists, write))
             tokens = () if home == user.path else codex_home.LOGINS
             logged_in = stand_in.carrying_back(user.path, home, tokens)
         env |= {"CODEX_HOME": str(home), "CODEX_SQLITE_HOME": str(databases)}
@@ -210,6 +216,10 @@ class Codex(launch.NamedRuntime):
 
     def adapter(self, settings: Settings, emit: Callable[[Json], None]) -> Adapter:
         return _Adapter(settings, emit, self, self._user(settings))
+
+
+def _hides(settings: Settings) -> bool:
+    return bool((found := _sandbox.backend(settings)) and found.hides)
 
 
 def _shared_folders(settings: Settings) -> list[Path]:

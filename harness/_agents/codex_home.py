@@ -53,6 +53,10 @@ class UserFolder:
         store = config_in(self.path).get("cli_auth_credentials_store")
         return store != "keyring" and (store != "auto" or (self.path / "auth.json").exists())
 
+    @property
+    def conversations(self) -> list[Path]:
+        return [self.path / name for name in (*_STORE, *_INDEX)]
+
     def private_patterns(self) -> list[str]:
         """Its logins and conversations, and the config that may hold keys."""
         if self.own:  # The rest is not there.

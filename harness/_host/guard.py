@@ -30,8 +30,9 @@ class Guard:
     async def of_ours(self, access: Access) -> str:
         reason = "{} holds the client's own config or state, which no policy opens"
         workspace, ours = str(self._settings.workspace), protected.ours(self._settings)
+        store = getattr(self._settings.sandbox, "own", None)  # A principal's is among our state.
         for path in self._local(access):
-            for own in map(str, ours):
+            for own in () if store and within(path, os.path.realpath(store)) else map(str, ours):
                 if within(path, workspace) and within(os.path.dirname(workspace), own):
                     continue  # The application keeps its workspaces beside our state.
                 if within(path.casefold(), own.casefold()):

@@ -54,7 +54,7 @@ def classes(**names):
 
 
 CODEX = dict(
-    shell=lambda line: ToolUse("exec_command", {"cmd": line}),
+    shell=lambda line: ToolUse("exec_command", {"cmd": line, "yield_time_ms": 30_000}),
     escalate=lambda line: ToolUse(
         "exec_command",
         {"cmd": line, "sandbox_permissions": "require_escalated", "justification": "To run it"},
