@@ -150,7 +150,7 @@ class Sessions:
             # First, or a new conversation that is given the same id could lose its owner.
             await self._engine.names.disown(ref, token_hex(8))
             try:
-                await process.request(Operation.DELETE, {"sessionId": id})
+                await process.insist(Operation.DELETE, {"sessionId": id})
             except AgentError:
                 await self._engine.names.own(ref, self._scope, principal)
                 raise

@@ -23,6 +23,7 @@ from .._transport.link import Link, open_peer_link, tapped
 from .._util.aliases import Json
 from .._util.groups import open_service_nursery
 from .._values.errors import (
+    AgentError,
     AgentUnavailable,
     AuthRequired,
     ConnectionLost,
@@ -37,6 +38,8 @@ from .services import Services
 from .view import ProcessKey
 
 T = TypeVar("T")
+
+TRANSIENT_PAUSES = (0.1, 0.4, 1.0, 2.0)
 
 _numbers = itertools.count(1)
 
@@ -146,6 +149,17 @@ class AgentProcess:
     async def request(self, method: str, params: Json) -> Json:
         """Any call but a prompt."""
         return await self.ask(method, params, lambda result: result)
+
+    async def insist(self, method: str, params: Json) -> Json:
+        """As `request`, but a refusal that the runtime calls transient is tried again."""
+        for pause in TRANSIENT_PAUSES:
+            try:
+                return await self.request(method, params)
+            except AgentError as error:
+                if not self.view.runtime.is_transient(error):
+                    raise
+            await trio.sleep(pause)
+        return await self.request(method, params)
 
     async def ask(self, method: str, params: Json, read: Callable[[Json], T]) -> T:
         """As `request`, but the reader calls `read` with the result, before the next line."""

@@ -51,12 +51,12 @@ from .conversation import Conversation
 from .orders import Order
 from .output import Outcome, Output
 from .pool import ProcessPool, no_room
+from .process import TRANSIENT_PAUSES
 from .services import logger
 from .turn import Turn
 
 _REPEAT_CANCEL_SECONDS = 1.0
 _CLAIM_POLL_SECONDS = 0.1
-_TRANSIENT_PAUSES = (0.1, 0.4, 1.0, 2.0)
 
 State = enum.Enum("State", ["DETACHED", "OPENING", "READY", "RUNNING", "CANCELLING", "CLOSED"])
 
@@ -378,7 +378,7 @@ class Session:
     async def _attach(self, request: Turn | Order) -> Connection:
         await self.conversation.move_if_need_be(request.view)
         key = self.conversation.process_key(request)
-        pauses = iter(_TRANSIENT_PAUSES)
+        pauses = iter(TRANSIENT_PAUSES)
         while not self._connection:
             with self._waiting_for(request, no_room()):
                 seat = await self._pool.seat(key, self, request.patience)

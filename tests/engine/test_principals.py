@@ -188,3 +188,17 @@ async def test_a_shared_conversation_goes_on_where_commands_can_run(tmp_path, ca
             assert client.statistics().processes == 2
             assert len(await listed(client, "ann")) == 1
     assert len(agent.homes[None]._conversations.ids()) == (0 if can_move else 2)
+
+
+async def test_a_delete_outlasts_a_passing_refusal(autojump_clock):
+    async def recover():
+        await trio.sleep(1)
+        agent.before("session/delete")
+
+    agent = usual_agent().before("session/delete", Fail("locked"))
+    agent.is_transient = lambda error: "locked" in str(error)
+    async with open_client(agent) as client, trio.open_nursery() as nursery:
+        await say(client, "one")
+        nursery.start_soon(recover)
+        await client.sessions.delete((await client.sessions.names())["s"])
+        assert await listed(client, None) == []
