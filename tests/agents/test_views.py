@@ -56,3 +56,25 @@ async def test_an_idle_name_continues_until_the_agent_says_that_it_is_gone(rig):
         with pytest.raises(harness.SessionLost):
             await rig.say(emptied, "And now?")
         assert SESSION not in await client.sessions.names()
+
+
+async def test_a_view_with_a_provider_never_runs_on_the_login(rig):
+    rig.model.models = tuple(rig.subject.real_models)
+    login = rig.subject.log_in(rig.home, rig.model)
+    async with (
+        ScriptedModel(api_key="another-key").serving() as other_model,
+        rig.open(**{"model": rig.model.models[0], "env": rig.fenced(), **login}) as client,
+    ):
+        await rig.say(client, "Remember the heron.")
+        provider = harness.Provider(base_url=other_model.base_url, api_key="another-key")
+        view = client.using(provider=provider, model=other_model.models[0])
+        if client.runtime_id == "codex":
+            with pytest.raises(harness.AgentError, match="model provider"):
+                await rig.say(view, "Remember the ibis.")
+        else:
+            await rig.say(view, "Remember the ibis.")
+            assert "heron" in other_model.requests[-1].text
+        assert not rig.saw("ibis")
+        await rig.say(client, "And now?")
+        assert "heron" in rig.last.text
+        assert "And now?" in rig.last.text
