@@ -1,6 +1,5 @@
 import os
 
-import attrs
 import pytest
 
 from harness.testing import ScriptedModel
@@ -16,15 +15,7 @@ def subject(install, monkeypatch):
     # OpenCode downloads ripgrep unless it is on PATH, and Codex's package brings one.
     ripgrep = next((FOLDER / need(AGENTS["codex"]).folder).glob("node_modules/@openai/**/rg"))
     monkeypatch.setenv("PATH", str(ripgrep.parent), prepend=os.pathsep)
-    subject = subject_of(install)
-    return (
-        attrs.evolve(subject, shell_login=gemini_shell) if install.runtime == "gemini" else subject
-    )
-
-
-def gemini_shell(model):
-    address = model.base_url.removesuffix("/v1")
-    return {"GEMINI_API_KEY": model.api_key, "GOOGLE_GEMINI_BASE_URL": address}
+    return subject_of(install)
 
 
 @pytest.fixture

@@ -81,4 +81,8 @@ GEMINI = dict(
     ),
     real_models=["gemini-3.8-flash", "gemini-2.5-pro"],
     log_in=log_in_to_gemini,
+    shell_login=lambda model: {
+        "GEMINI_API_KEY": model.api_key,
+        "GOOGLE_GEMINI_BASE_URL": model.base_url.removesuffix("/v1"),
+    },
 )
