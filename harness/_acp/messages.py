@@ -251,19 +251,25 @@ class NewTerminal:
 def read(value: object, kind: type[T]) -> T:
     """Read an attrs class from camelCase JSON. ValueError if a field with no default is bad."""
     try:
-        return _converter().structure(value if type(value) is dict else {}, kind)
+        result: T = _reader(kind)(value if type(value) is dict else {}, kind)
     except _BAD as error:
         raise ValueError(f"not a valid {kind.__name__}") from error
+    return result
 
 
 def warm_up() -> None:
     """Import cattrs and compile the first readers now, while an agent is busy starting."""
     for kind in (Initialized, SessionState, Answer):
-        _converter().get_structure_hook(kind)
+        _reader(kind)
 
 
 _BAD = (KeyError, TypeError, ValueError, OverflowError, RecursionError)
 _Hook = Callable[[Any, Any], Any]
+
+
+@functools.cache
+def _reader(kind: type) -> _Hook:
+    return _converter().get_structure_hook(kind)
 
 
 @functools.cache

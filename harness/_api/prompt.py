@@ -186,10 +186,10 @@ class Prompt:
 
     def _blocks(self) -> list[Json]:
         self._engine.check_open()
-        blocks = self._plan.blocks
-        if all("text" in block and block["text"].isspace() for block in blocks):
-            raise ValueError("the prompt is empty: give it text with prompt(text) or user(text)")
-        return list(blocks)
+        for block in self._plan.blocks:
+            if not block.get("text", "").isspace():
+                return list(self._plan.blocks)
+        raise ValueError("the prompt is empty: give it text with prompt(text) or user(text)")
 
     def _make_turn(
         self, blocks: list[Json], review: follow_ups.Review | None, *, collect: bool

@@ -71,7 +71,9 @@ class AgentProcess:
 
     @property
     def alive(self) -> bool:
-        return not (self._reading.cancel_called or (self.link and self.link.broken))
+        if self.error or (self.link and self.link.broken):
+            return False
+        return self.stops_at == math.inf or not self._reading.cancel_called  # Spares the clock.
 
     @property
     def offered(self) -> messages.Capabilities:
@@ -91,7 +93,8 @@ class AgentProcess:
         return self._reading.deadline
 
     def stop_at(self, deadline: float) -> None:
-        self._reading.deadline = deadline
+        if not self._reading.cancel_called:
+            self._reading.deadline = deadline
 
     def retire(self) -> None:
         """It finishes its running turns, and takes no more sessions."""
