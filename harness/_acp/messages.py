@@ -250,11 +250,11 @@ class NewTerminal:
 
 def read(value: object, kind: type[T]) -> T:
     """Read an attrs class from camelCase JSON. ValueError if a field with no default is bad."""
+    structure: Callable[[object, type[T]], T] = _reader(kind)  # type: ignore[arg-type]
     try:
-        result: T = _reader(kind)(value if type(value) is dict else {}, kind)
+        return structure(value if type(value) is dict else {}, kind)
     except _BAD as error:
         raise ValueError(f"not a valid {kind.__name__}") from error
-    return result
 
 
 def warm_up() -> None:
