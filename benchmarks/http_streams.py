@@ -3,7 +3,8 @@
 One server process runs `harness.http.serve` with three sides, which take turns:
 
 - endpoint: `create_app` with tokens and its log on, in front of scripted agents that are child
-  processes. Each caller has a session of their own, already open.
+  processes. Each stream has a session of its own, already open. All are one principal's, since an
+  agent given as a command has a process for each.
 - bare + agent: a Starlette route that runs the same turns through the same client, and writes each
   piece of text as it comes. It checks nothing, and notices no hang-up. The difference from the
   endpoint is the HTTP layer alone.
@@ -119,7 +120,7 @@ async def run_server(folder):
     for name, say in ANSWERS.items():
         agent.on(name, say)
     logging.basicConfig(filename=os.path.join(folder, "log"), level=logging.INFO)
-    tokens = Tokens({f"user{number}": f"token{number}" for number in range(STREAMS)})
+    tokens = Tokens({"user": "token"})
     pool = harness.Pool(sessions_per_process=STREAMS)
     open_client = functools.partial(harness.open_client, agent.command(folder), pool=pool)
     # An observer has a cost, so hang-ups are timed on a second client.
@@ -142,7 +143,7 @@ async def begin(port, path, prompt="", caller=0):
     stream = trio.SocketStream(trio.socket.socket())
     await stream.socket.connect(("127.0.0.1", port))
     await stream.send_all(
-        f"POST {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer token{caller}\r\n"
+        f"POST {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer token\r\n"
         "Connection: close\r\nContent-Type: application/json\r\n"
         f"Content-Length: {len(body)}\r\n\r\n{body}".encode()
     )
@@ -158,7 +159,7 @@ class Reply(NamedTuple):
         parser = h11.Connection(h11.CLIENT)
         parser.send(h11.Request(method="GET", target="/", headers=[("Host", "localhost")]))
         parser.receive_data(b"".join(self.pieces))
-        assert parser.next_event().status_code == 200
+        assert parser.next_event().status_code == 200, self.pieces[:2]
         return b"".join(part.data for part in iter(parser.next_event, h11.EndOfMessage())).decode()
 
 

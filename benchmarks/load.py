@@ -5,6 +5,7 @@ Also the memory of an idle session, and the cost of a turn at 100 sessions and a
 
 import argparse
 import collections
+import contextlib
 import gc
 import itertools
 import random
@@ -36,6 +37,14 @@ def resources():
     }
 
 
+def running_agents():
+    """Not the keeper or the sandbox around each."""
+    for process in ME.children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if process.cmdline() == AGENT:
+                yield process
+
+
 async def storm(sessions, turns, chance):
     tally, memory, agents = collections.Counter(), [], set()
 
@@ -63,7 +72,7 @@ async def storm(sessions, turns, chance):
     async def kill_at_random():
         while True:
             await trio.sleep(chance.uniform(0.05, 0.45))
-            if live := [agent for keeper in ME.children() for agent in keeper.children()]:
+            if live := list(running_agents()):
                 agents.update(live)
                 chance.choice(live).kill()
                 tally["agents killed"] += 1

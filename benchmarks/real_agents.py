@@ -20,7 +20,7 @@ import psutil
 import trio
 
 import harness
-from harness import _agents as runtimes
+from harness._agents import runtime_for
 from harness.testing import Reply, ScriptedModel, scratch_settings
 from tests.installs import AGENTS
 
@@ -121,7 +121,7 @@ async def measure(install, folder, rounds, turns):
             executable=install.executable,
             **scratch_settings(model, folder / "home"),
         )
-        runtime = runtimes.resolve(install.runtime)
+        runtime = runtime_for(install.runtime)
         async with harness.open_client(runtime, settings) as client:
             await first_text(client)  # An agent's first run sets up its home.
         for number in range(rounds):

@@ -248,7 +248,7 @@ if __name__ == "__main__":
             server.serve_forever()
     options = ["--command", shlex.join(AGENT), "--allow-unauthenticated", "--bind"]
     with (
-        tempfile.TemporaryDirectory() as folder,
+        tempfile.TemporaryDirectory(dir=".") as folder,  # In the workspace, for the agent to read.
         child(COMMAND, "serve", *options) as http,
         child(sys.executable, "-m", __spec__.name) as websocket,
         httpx.Client(base_url=f"http://{http}/api/acp", timeout=60, trust_env=False) as client,
