@@ -30,10 +30,14 @@ def kept_apart(settings: Settings, folder: Path, shared: list[Path]) -> Settings
 def place_in(folder: Path, name: Path | str) -> Path:
     """Where we may put a file in a principal's store, in which they may have put links."""
     path = folder / name
-    if not Path(os.path.realpath(path.parent)).is_relative_to(os.path.realpath(folder)):
+    if not _really_in(path.parent, folder):
         raise AgentUnavailable(f"a link on the way to {path} leads out of {folder}: remove it")
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
     return path
+
+
+def _really_in(path: Path, folder: Path) -> bool:
+    return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
 
 
 def move(path: Path, to: Path) -> None:
@@ -87,7 +91,8 @@ def with_own_home(settings: Settings, folder: Path) -> Settings:
 def _link(path: Path, place: Path, folder: Path) -> None:
     """A file that the principal already has there stays, such as a refreshed token."""
     with suppress(AgentUnavailable, OSError):
-        if place.is_dir() and not place.is_symlink():
+        # Below a link that was made earlier is the user's own tree, which may be huge.
+        if place.is_dir() and not place.is_symlink() and _really_in(place, folder):
             for each in path.iterdir():
                 _link(each, place / each.name, folder)
         elif path.exists() and not os.path.lexists(place):

@@ -64,6 +64,15 @@ async def test_a_folder_can_be_lent_to_a_home_that_has_been_used(lab, own):
     assert await lab.sh("cat ~/.agent/*", at_home(lab, own, sandbox=lent)) == "minekey"
 
 
+def test_a_lent_folder_within_another_is_not_walked(lab, own, monkeypatch):
+    inner = put(lab.home / ".pyenv/versions/3/lib/os.py", "code").parents[1]
+    listed = []
+    monkeypatch.setattr(Path, "iterdir", lambda path: listed.append(path) or iter(()))
+    at_home(lab, own, sandbox=harness.Sandbox(read=[lab.home / ".pyenv", inner]))
+    assert (own / ".pyenv/versions/3/lib/os.py").read_text() == "code"
+    assert inner not in listed
+
+
 async def test_no_named_path_is_a_shared_store(lab, own):
     far = lab.home.parent / "far"
     names = {"DB": lab.home / "chats.db", "LOGS": lab.outside, "FAR": far / "a"}
