@@ -130,7 +130,7 @@ class Claude(launch.NamedRuntime):
         if not (own or stand_in.guards_its_config(settings)):
             yield {}, Sandbox(read=[account], write=[folder])
             return
-        with tempfile.TemporaryDirectory(prefix="acp-harness-") as name:
+        with tempfile.TemporaryDirectory(prefix=claude_store.STAND_IN_PREFIX) as name:
             store = own or Path(name).resolve()
             variables = {"CLAUDE_CONFIG_DIR": str(store)}
             if sys.platform == "darwin":  # Its login is in the keychain, under this folder's name.

@@ -2,6 +2,7 @@
 
 import json
 import re
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from . import launch, stand_in, stores
 from .named_stores import lend, own_file
 
 LOGIN = ".credentials.json"
+STAND_IN_PREFIX = "acp-harness-"
 # By name, since most of what else is there holds the text of conversations.
 _CONFIG = (
     *("settings.json", "*.md", "*.sh", "*.py", "*.js", "hooks", "scripts", "rules", "agents"),
@@ -47,6 +49,13 @@ def move(theirs: Path, store: Path, id: str) -> None:
         for path in list(theirs.glob(pattern.format(id))):
             to = own_file(store, str(path.relative_to(theirs)))
             if path.suffix == ".jsonl":  # It names the files of its long results.
-                old, new = (bytes(each.with_suffix("")) for each in (path, to))
-                stand_in.replace(to, path.read_bytes().replace(old, new))
+                stand_in.replace(to, _renamed(path, theirs, bytes(to.with_suffix(""))))
             stores.move(path, to)
+
+
+def _renamed(transcript: Path, theirs: Path, results: bytes) -> bytes:
+    """Its results were named by way of the user's folder, or of one that stood in for that."""
+    temporary = Path(tempfile.gettempdir(), STAND_IN_PREFIX).resolve()
+    below = transcript.with_suffix("").relative_to(theirs)
+    parts = tuple(re.escape(bytes(each)) for each in (theirs, temporary, below))
+    return re.sub(rb"(?:%b|%b\w+)/%b" % parts, lambda _: results, transcript.read_bytes())
