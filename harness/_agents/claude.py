@@ -163,6 +163,8 @@ class Claude(launch.NamedRuntime):
         return shutil.which("rg", path=env.get("PATH")) or next(own, None)
 
     def session_params(self, settings: Settings, params: Json) -> Json:
+        if "sessionId" in params and not own_store(settings):
+            claude_store.mend(self._folder(settings), params["sessionId"])
         policy = launch.policy(settings)
         options: Json = {"emitRawSDKMessages": [{"type": "system", "subtype": "api_retry"}]}
         ours: Json = {"settings": {"apiKeyHelper": ""}} if launch.credentials(settings) else {}

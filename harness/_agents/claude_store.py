@@ -11,6 +11,7 @@ from .named_stores import lend, own_file
 
 LOGIN = ".credentials.json"
 STAND_IN_PREFIX = "acp-harness-"
+_ID = re.compile(r"[\da-f-]{36}")
 # By name, since most of what else is there holds the text of conversations.
 _CONFIG = (
     *("settings.json", "*.md", "*.sh", "*.py", "*.js", "hooks", "scripts", "rules", "agents"),
@@ -43,19 +44,28 @@ def share_conversations(theirs: Path, store: Path) -> list[Path]:
 
 
 def move(theirs: Path, store: Path, id: str) -> None:
-    if not re.fullmatch(r"[\da-f-]{36}", id):
+    if not _ID.fullmatch(id):
         return
     for pattern in _OF_A_CONVERSATION:
         for path in list(theirs.glob(pattern.format(id))):
             to = own_file(store, str(path.relative_to(theirs)))
-            if path.suffix == ".jsonl":  # It names the files of its long results.
-                stand_in.replace(to, _renamed(path, theirs, bytes(to.with_suffix(""))))
+            if path.suffix == ".jsonl":
+                stand_in.replace(to, _with_results_beside(to, path, theirs))
             stores.move(path, to)
 
 
-def _renamed(transcript: Path, theirs: Path, results: bytes) -> bytes:
-    """Its results were named by way of the user's folder, or of one that stood in for that."""
+def mend(theirs: Path, id: str) -> None:
+    """Before a conversation is reopened: the stand-in through which it names results is gone."""
+    for path in theirs.glob(f"projects/*/{id}.jsonl") if _ID.fullmatch(id) else ():
+        with suppress(OSError):
+            if (text := _with_results_beside(path, path, theirs)) != path.read_bytes():
+                stand_in.replace(path, text)
+
+
+def _with_results_beside(place: Path, transcript: Path, theirs: Path) -> bytes:
+    """It names the files of its long results, by way of the user's folder or a stand-in."""
     temporary = Path(tempfile.gettempdir(), STAND_IN_PREFIX).resolve()
     below = transcript.with_suffix("").relative_to(theirs)
     parts = tuple(re.escape(bytes(each)) for each in (theirs, temporary, below))
+    results = bytes(place.with_suffix(""))
     return re.sub(rb"(?:%b|%b\w+)/%b" % parts, lambda _: results, transcript.read_bytes())

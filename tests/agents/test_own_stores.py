@@ -80,6 +80,20 @@ async def test_a_saved_result_moves_and_a_new_one_is_read_back(rig, pinned):
         assert "LONG-START" in result(rig)
 
 
+@on("claude")
+async def test_a_saved_result_is_read_back_after_a_restart(rig, pinned):
+    server = rig.put("long.py", LONG_SERVER)
+    servers = [harness.StdioServer("long", [rig.server("a").command[0], str(server)])]
+    policy = harness.Policy("run", allow=[harness.Rule(server="long")])
+    settings = {"state_dir": rig.outside, "mcp_servers": servers, "permissions": policy}
+    async with rig.open(**settings) as client:
+        await turn(rig, client, None, "", rig.subject.mcp("long", "long"))
+    async with rig.open(**settings) as client:
+        [old] = set(re.findall(SAVED, await turn(rig, client, None)))
+        await turn(rig, client, None, "", part_of(rig, old))
+        assert "LONG-START" in result(rig)
+
+
 @on(*FOUR)
 async def test_a_saved_result_is_not_read_back_by_another_in_a_shared_process(rig, pinned):
     server = rig.put("long.py", LONG_SERVER)
