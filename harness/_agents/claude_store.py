@@ -50,7 +50,7 @@ def move(theirs: Path, store: Path, id: str) -> None:
         for path in list(theirs.glob(pattern.format(id))):
             to = own_file(store, str(path.relative_to(theirs)))
             if path.suffix == ".jsonl":
-                stand_in.replace(to, _with_results_beside(to, path, theirs))
+                stand_in.replace(to, _with_results_beside(to, path.read_bytes(), path, theirs))
             stores.move(path, to)
 
 
@@ -58,14 +58,15 @@ def mend(theirs: Path, id: str) -> None:
     """Before a conversation is reopened: the stand-in through which it names results is gone."""
     for path in theirs.glob(f"projects/*/{id}.jsonl") if _ID.fullmatch(id) else ():
         with suppress(OSError):
-            if (text := _with_results_beside(path, path, theirs)) != path.read_bytes():
-                stand_in.replace(path, text)
+            text = path.read_bytes()
+            if (mended := _with_results_beside(path, text, path, theirs)) != text:
+                stand_in.replace(path, mended)
 
 
-def _with_results_beside(place: Path, transcript: Path, theirs: Path) -> bytes:
+def _with_results_beside(place: Path, text: bytes, transcript: Path, theirs: Path) -> bytes:
     """It names the files of its long results, by way of the user's folder or a stand-in."""
     temporary = Path(tempfile.gettempdir(), STAND_IN_PREFIX).resolve()
     below = transcript.with_suffix("").relative_to(theirs)
     parts = tuple(re.escape(bytes(each)) for each in (theirs, temporary, below))
     results = bytes(place.with_suffix(""))
-    return re.sub(rb"(?:%b|%b\w+)/%b" % parts, lambda _: results, transcript.read_bytes())
+    return re.sub(rb"(?:%b|%b\w+)/%b" % parts, lambda _: results, text)
