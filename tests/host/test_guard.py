@@ -94,13 +94,13 @@ async def test_refused_searches_do_not_spell_out_a_secret(bench):
     [
         *(".git/config", "sub/.git/hooks/x", ".envrc", "src/.envrc", ".mcp.json", "opencode.json"),
         *(".Claude/settings.json", ".vscode/tasks.json", "my hooks/pre-commit", "scripts/check"),
-        *("shared.gitconfig", "editor/tasks.json"),
+        *("team.gitconfig", "editor/tasks.json"),
     ],
 )
 async def test_what_runs_by_itself_needs_a_rule_that_names_it(bench, name):
     bench.git("init", "-q")
-    bench.git("config", "include.path", "../shared.gitconfig")
-    bench.git("config", "--file", "shared.gitconfig", "core.hooksPath", "my hooks")
+    bench.git("config", "include.path", "../team.gitconfig")
+    bench.git("config", "--file", "team.gitconfig", "core.hooksPath", "my hooks")
     (bench.work / ".git/hooks").mkdir(exist_ok=True)
     (bench.work / ".git/hooks/pre-push").symlink_to("../../scripts/check")
     (bench.work / ".zed").symlink_to("editor")
